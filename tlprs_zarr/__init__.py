@@ -1,8 +1,8 @@
 """Fine-tune polygenic scores for a new ancestry, and score large cohorts."""
 
-from importlib import import_module
 from typing import Any
 
+from tlprs_zarr import imports
 from tlprs_zarr.errors import TlprsError
 from tlprs_zarr.faults import ResumableError
 from tlprs_zarr.version import __version__
@@ -33,10 +33,10 @@ __all__ = ["ResumableError", "TlprsError", "__version__", "plots", *_HOMES]
 
 def __getattr__(name: str) -> Any:
     if name == "plots":
-        return import_module(f"{__name__}.evaluation.plots")
+        return imports.load("evaluation.plots")
     if name not in _HOMES:
         raise AttributeError(f"module {__name__!r} has no attribute {name!r}")
-    return getattr(import_module(f"{__name__}.{_HOMES[name]}"), name)
+    return getattr(imports.load(_HOMES[name]), name)
 
 
 def __dir__() -> list[str]:

@@ -44,10 +44,11 @@ def _root(
     """Fine-tune polygenic scores for a new ancestry, and score large cohorts."""
 
 
-def build_app() -> typer.Typer:
+def build_app(first_word: str | None = None) -> typer.Typer:
+    """The application, with only the command that `first_word` names, if it names one."""
     app = typer.Typer(add_completion=False, no_args_is_help=True, pretty_exceptions_enable=False)
     app.callback()(_root)
-    for name in _COMMANDS:
+    for name in [first_word] if first_word in _COMMANDS else _COMMANDS:
         app.command(name)(getattr(import_module(f"tlprs_zarr.cli.{name}"), name))
     return app
 
@@ -75,6 +76,6 @@ def main() -> None:
     _prepare_process()
     try:
         with explained():
-            build_app()()
+            build_app(*sys.argv[1:2])()
     except TlprsError as error:
         _fail(str(error))

@@ -7,6 +7,8 @@ from typing import Annotated, Any
 
 from typer import Argument, BadParameter, Option
 
+from tlprs_zarr import imports
+
 GenotypeInputs = Annotated[
     list[str],
     Argument(
@@ -89,6 +91,7 @@ def with_run_options(command: Callable[..., None]) -> Callable[..., None]:
     def run(**arguments: Any) -> None:
         if "seed" in shared:
             del arguments["seed"]
+        imports.load(f"pipeline.{command.__name__}", freeze=True)
         command(**arguments)
 
     run.__signature__ = signature.replace(parameters=[*own, *added])  # type: ignore[attr-defined]

@@ -6,6 +6,7 @@ tile's fitted values, and only the changes inside the tile are applied one by on
 """
 
 import numpy as np
+import scipy.linalg  # noqa: F401  Numba calls its BLAS, which must be loaded to be limited.
 
 from tlprs_zarr.kernels.jit import kernel, summing_kernel
 

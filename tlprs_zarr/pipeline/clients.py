@@ -6,9 +6,13 @@ import os
 import re
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
+from datetime import UTC, datetime, timedelta
 
 import dask
 import distributed
+from cryptography import x509
+from cryptography.hazmat.primitives.asymmetric.ed25519 import Ed25519PrivateKey
+from cryptography.hazmat.primitives.serialization import Encoding, NoEncryption, PrivateFormat
 
 from tlprs_zarr import files
 from tlprs_zarr.faults import Fault
@@ -46,6 +50,22 @@ def _without_dask_logs() -> Iterator[None]:
             logger.setLevel(level)
 
 
+def _new_credentials() -> distributed.Security:
+    """As `Security.temporary`, whose RSA key takes 50 times as long to make, and slows each talk."""
+    key, now = Ed25519PrivateKey.generate(), datetime.now(UTC)
+    name = x509.Name([x509.NameAttribute(x509.NameOID.COMMON_NAME, "tlprs")])
+    period = now - timedelta(days=1), now + timedelta(days=365)
+    draft = x509.CertificateBuilder(name, name, key.public_key(), 1, *period)
+    certificate = draft.sign(key, None).public_bytes(Encoding.PEM).decode()
+    secret = key.private_bytes(Encoding.PEM, PrivateFormat.PKCS8, NoEncryption()).decode()
+    pairs = {
+        f"tls_{role}_{part}": text
+        for role in ("client", "scheduler", "worker")
+        for part, text in (("key", secret), ("cert", certificate))
+    }
+    return distributed.Security(require_encryption=True, tls_ca_file=certificate, **pairs)
+
+
 @contextmanager
 def embedded_client(threads: int) -> Iterator[distributed.Client]:
     """Threads of this process, behind TLS on loopback with a key made for the occasion."""
@@ -59,7 +79,7 @@ def embedded_client(threads: int) -> Iterator[distributed.Client]:
             memory_limit=0,
             host="127.0.0.1",
             protocol="tls://",
-            security=True,
+            security=_new_credentials(),
             dashboard_address="127.0.0.1:0",
             scheduler_kwargs={"dashboard": False},
             worker_dashboard_address=None,

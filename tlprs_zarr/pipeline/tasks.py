@@ -36,8 +36,7 @@ class Origin:
 
 
 def limit_blas() -> Any:
-    import scipy.linalg  # noqa: F401  Its own BLAS must be loaded to be limited.
-
+    """Give one thread to each BLAS that is loaded."""
     return threadpool_limits(1, "blas")
 
 
@@ -95,6 +94,8 @@ def run(origin: Origin, function: Callable[[Any], Any], argument: Any) -> Any:
         _running[origin.output] += 1
     try:
         if origin.shared is not None and (origin.run, len(origin.shared)) not in _checked:
+            import scipy.linalg  # noqa: F401  A later pass may use its BLAS.
+
             limit_blas()
             _require_shared(origin.shared)
             _checked.add((origin.run, len(origin.shared)))

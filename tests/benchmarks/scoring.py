@@ -73,7 +73,7 @@ def kernel_seconds(tile, people, scores, calls):
     """The time that the threads' kernels would take for so many calls, on a tile in cache."""
     width = scoring.bank_width(min(scores, scoring.LANES))
     slope, fill = np.ones((len(tile), width), np.int32), np.zeros((len(tile), 1), np.int32)
-    totals, times = scoring.new_totals(people, width, tile.dtype == np.uint16), []
+    totals, times = scoring.new_totals(people, width), []
     for _ in range(10):
         start = time.perf_counter()
         scoring.add_tile(totals, tile, np.arange(len(tile)), slope, fill)

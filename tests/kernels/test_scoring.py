@@ -13,7 +13,7 @@ def score_tile(tile, people, weights, frequency):
     units = scoring.choose_units(2 * np.abs(weights))
     slope = np.zeros((len(weights), scoring.bank_width(scores)), np.int32)
     slope[:, :scores] = scoring.whole_units(weights, units)
-    totals = scoring.new_totals(people, slope.shape[1], tile.dtype == np.uint16)
+    totals = scoring.new_totals(people, slope.shape[1])
     fill = scoring.fill_dosages(frequency)[:, None]
     scoring.add_tile(totals, tile, np.arange(len(tile)), slope, fill)
     return scoring.to_scores(totals[:, :scores], units)
@@ -54,7 +54,7 @@ def test_the_largest_weights_cannot_overflow(width, sign):
     calls[:, 0] = 2
     slope = sign * (2 ** random.uniform(18, 30, (300, width))).astype(np.int32)
     for tile in (pack(calls), quantise(calls)):
-        totals = scoring.new_totals(9, width, tile.dtype == np.uint16)
+        totals = scoring.new_totals(9, width)
         scoring.add_tile(totals, tile, np.arange(300), slope, np.zeros((300, 1), np.int32))
         assert np.array_equal(totals, calls.astype(np.int64).T @ slope * DOSAGE_ONE)
 

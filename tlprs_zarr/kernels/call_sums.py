@@ -9,13 +9,13 @@ from numba import types
 
 from tlprs_zarr.kernels.genotypes import DOSAGE_ONE
 from tlprs_zarr.kernels.jit import borrowing_kernel, instruction, kernel
+from tlprs_zarr.kernels.vectors import LINE_BYTES, aligned_zeros, arrays, each, fetch_ahead, vector
 
 _INT32_MAX = 2**31 - 1
+# A pass adds the variants whose calls fill a word. A patch is one cache line of each of them.
+_PASS, _PATCH = 32, 4 * LINE_BYTES
 # People who share a set of tables. Their running sums about fill the second-level cache.
 _BLOCK = 16384
-_PLANE = _BLOCK // 4
-# Padded, like the tables below, so that the eight rows read together do not share cache sets.
-_ROW = _PLANE + 16
 # The workspace, in vectors: eight tables, staggered so that their common entries do not share
 # cache sets; what each call of four variants, then of two pairs, adds; the running sums.
 _TABLE = 256 + 21
@@ -36,19 +36,8 @@ def add_calls(
 
     The other arguments are int32 (picks, width): the units that each kind of call adds.
     """
-    # In the order of the .bed's codes.
-    adds, width = np.array([two, missing, one]), two.shape[1]
-    spare = np.zeros((_SUMS + _BLOCK) * width + 16, np.int32)
-    work = spare[-spare.ctypes.data % 64 // 4 :]  # No vector straddles two cache lines.
-    words = np.empty((9, 4, _ROW // 8), np.uint64)
-    windows = _windows(adds)
-    _add_calls(totals, tile, picks, adds, windows, work, words, words.view(np.uint8), (0,) * width)
-
-
-def _vectors(context: Any, builder: Any, kind: Any, array: Any, lanes: int) -> Any:
-    """An array as vectors, which LLVM maps onto whatever registers the processor has."""
-    data = context.make_array(kind)(context, builder, array).data
-    return builder.bitcast(data, ir.VectorType(ir.IntType(kind.dtype.bitwidth), lanes).as_pointer())
+    in_order_of_codes, lanes = (two, missing, one), (0,) * two.shape[1]
+    _add_calls(totals, tile.reshape(-1), picks * tile.shape[1], in_order_of_codes, lanes)
 
 
 @instruction
@@ -56,10 +45,11 @@ def _sum_vectors(context: Any, work: Any, target: Any, sources: Any, lanes: Any)
     """`work[target] = sum(work[source] for source in sources)`, on vectors of `len(lanes)`."""
 
     def generate(context: Any, builder: Any, signature: Any, arguments: Any) -> None:
-        vectors = _vectors(context, builder, work, arguments[0], lanes.count)
-        indices = [builder.extract_value(arguments[2], place) for place in range(sources.count)]
-        terms = [builder.load(builder.gep(vectors, [index]), align=4) for index in indices]
-        builder.store(reduce(builder.add, terms), builder.gep(vectors, [arguments[1]]), align=4)
+        work, target, indices, _ = arrays(context, builder, signature, arguments)
+        kind, width = vector(lanes.count, 32), target.type(lanes.count)
+        places = [builder.extract_value(indices, number) for number in range(sources.count)]
+        terms = [work.load(kind, builder.mul(place, width)) for place in places]
+        work.store(reduce(builder.add, terms), builder.mul(target, width))
 
     indices = types.UniTuple(types.int64, sources.count)
     return types.void(work, types.int64, indices, lanes), generate
@@ -70,76 +60,64 @@ def _carry(context: Any, totals: Any, target: Any, work: Any, source: Any, lanes
     """`totals[target] += work[source] * DOSAGE_ONE; work[source] = 0`, on vectors."""
 
     def generate(context: Any, builder: Any, signature: Any, arguments: Any) -> None:
-        wide = builder.gep(
-            _vectors(context, builder, totals, arguments[0], lanes.count), arguments[1:2]
-        )
-        narrow = builder.gep(
-            _vectors(context, builder, work, arguments[2], lanes.count), arguments[3:4]
-        )
-        total, sums = builder.load(wide, align=8), builder.load(narrow, align=4)
-        steps = builder.mul(builder.sext(sums, total.type), total.type([DOSAGE_ONE] * lanes.count))
-        builder.store(builder.add(total, steps), wide, align=8)
-        builder.store(sums.type(None), narrow, align=4)
+        totals, target, work, source, _ = arrays(context, builder, signature, arguments)
+        target, source = (builder.mul(one, one.type(lanes.count)) for one in (target, source))
+        total = totals.load(vector(lanes.count, 64), target)
+        sums = work.load(vector(lanes.count, 32), source)
+        steps = builder.mul(builder.sext(sums, total.type), each(total, DOSAGE_ONE))
+        totals.store(builder.add(total, steps), target)
+        work.store(each(sums, 0), source)
 
     return types.void(totals, types.int64, work, types.int64, lanes), generate
 
 
-@kernel
-def _windows(adds: np.ndarray) -> np.ndarray:
-    """Bounds of runs of rows over which no genotypes can overflow an int32."""
-    rows = adds.shape[1]
-    bounds, count = np.zeros(rows + 2, np.int64), 1
-    reach = np.zeros((2, adds.shape[2]), np.int64)
-    row = 0
-    while row < rows:
+@instruction
+def _transpose(context: Any, content: Any, starts: Any, offset: Any, words: Any) -> Any:
+    """Make `words[8 * call + word]` the 32 calls of a patch's person `32 * word + call`.
+
+    The patch's rows begin `offset` bytes after `starts`.
+    """
+
+    def generate(context: Any, builder: Any, signature: Any, arguments: Any) -> None:
+        content, starts, offset, words = arrays(context, builder, signature, arguments)
+        places = [starts.load(ir.IntType(64), row) for row in range(_PASS)]
+        rows = [content.load(vector(8, 64), place, offset) for place in places]
+        # Squares of 16, 8, 4, 2 and 1 calls trade places across the diagonal.
+        for size in (16, 8, 4, 2, 1):
+            low = sum(3 << 2 * call for call in range(_PASS) if not call & size)
+            mask, shift = each(rows[0], low), each(rows[0], 2 * size)
+            for row in (one for one in range(_PASS) if not one & size):
+                upper, lower = rows[row], rows[row + size]
+                change = builder.and_(builder.xor(builder.lshr(upper, shift), lower), mask)
+                rows[row] = builder.xor(upper, builder.shl(change, shift))
+                rows[row + size] = builder.xor(lower, change)
+        for call, row in enumerate(rows):
+            words.store(row, 8 * call)
+
+    return types.void(content, starts, types.int64, words), generate
+
+
+@borrowing_kernel
+def _window_end(adds: tuple, start: int, reach: np.ndarray, lanes: tuple) -> int:
+    """The end of a run of rows over which no genotypes can overflow an int32."""
+    width = len(lanes)
+    for lane in range(2 * width):
+        reach[lane] = 0
+    for row in range(start, len(adds[0])):
         furthest = 0
-        for lane in range(adds.shape[2]):
-            two, missing, one = adds[0, row, lane], adds[1, row, lane], adds[2, row, lane]
-            reach[0, lane] += max(two, missing, one, 0)
-            reach[1, lane] -= min(two, missing, one, 0)
-            furthest = max(furthest, reach[0, lane], reach[1, lane])
-        if furthest > _INT32_MAX and row > bounds[count - 1]:
-            # Whole passes of 32 rows waste no look-ups.
-            row -= (row - bounds[count - 1]) % 32 if row - bounds[count - 1] > 32 else 0
-            bounds[count] = row
-            count += 1
-            reach.fill(0)
-        else:
-            row += 1
-    bounds[count] = rows
-    return bounds[: count + 1]
+        for lane in range(width):
+            two, missing, one = adds[0][row, lane], adds[1][row, lane], adds[2][row, lane]
+            reach[lane] += max(two, missing, one, 0)
+            reach[width + lane] -= min(two, missing, one, 0)
+            furthest = max(furthest, reach[lane], reach[width + lane])
+        if furthest > _INT32_MAX and row > start:
+            # Whole passes waste no look-ups.
+            return row - (row - start) % _PASS if row - start > _PASS else row
+    return len(adds[0])
 
 
 @borrowing_kernel
-def _shuffle(
-    tile: np.ndarray,
-    picks: np.ndarray,
-    offset: int,
-    size: int,
-    words: np.ndarray,
-    codes: np.ndarray,
-) -> None:
-    """Make `codes[table, plane, byte]` four variants' calls for person `4 * byte + plane`."""
-    mask = np.uint64(0x0303030303030303)
-    for table in range((len(picks) + 3) // 4):
-        for member in range(min(4, len(picks) - 4 * table)):
-            source, target = tile[picks[4 * table + member], offset:], codes[8, member]
-            for byte in range(size):
-                target[byte] = source[byte]
-        first, second, third, fourth = words[8, 0], words[8, 1], words[8, 2], words[8, 3]
-        for plane in range(4):
-            shift, shuffled = np.uint64(2 * plane), words[table, plane]
-            for word in range((size + 7) // 8):
-                shuffled[word] = (
-                    ((first[word] >> shift) & mask)
-                    | ((second[word] >> shift) & mask) << np.uint64(2)
-                    | ((third[word] >> shift) & mask) << np.uint64(4)
-                    | ((fourth[word] >> shift) & mask) << np.uint64(6)
-                )
-
-
-@borrowing_kernel
-def _tabulate(adds: np.ndarray, start: int, stop: int, work: np.ndarray, lanes: tuple) -> None:
+def _tabulate(adds: tuple, start: int, stop: int, work: np.ndarray, lanes: tuple) -> None:
     """For each four rows from `start`, tabulate what the 256 combinations of their calls add."""
     width = len(lanes)
     for table in range(8):
@@ -147,7 +125,7 @@ def _tabulate(adds: np.ndarray, start: int, stop: int, work: np.ndarray, lanes: 
             row = start + 4 * table + member
             for code in range(3):
                 for lane in range(width):
-                    value = adds[code, row, lane] if row < stop else 0
+                    value = adds[code][row, lane] if row < stop else 0
                     work[(_SINGLES + 4 * member + code) * width + lane] = value
         for pair in range(32):
             low = _SINGLES + 8 * (pair >> 4)
@@ -158,51 +136,74 @@ def _tabulate(adds: np.ndarray, start: int, stop: int, work: np.ndarray, lanes: 
                 _sum_vectors(work, entry, (_PAIRS + low, _PAIRS + 16 + high), lanes)
 
 
-@kernel
-def _look_up(codes: np.ndarray, size: int, work: np.ndarray, lanes: tuple) -> None:
-    """Add 32 variants to each person's running sums."""
-    flat = codes.reshape(-1)
-    for plane in range(4):
-        calls = flat[plane * _ROW :]
-        for byte in range(size):
-            person = _SUMS + plane * _PLANE + byte
-            sources = (
-                person,
-                0 * _TABLE + calls[0 * 4 * _ROW + byte],
-                1 * _TABLE + calls[1 * 4 * _ROW + byte],
-                2 * _TABLE + calls[2 * 4 * _ROW + byte],
-                3 * _TABLE + calls[3 * 4 * _ROW + byte],
-                4 * _TABLE + calls[4 * 4 * _ROW + byte],
-                5 * _TABLE + calls[5 * 4 * _ROW + byte],
-                6 * _TABLE + calls[6 * 4 * _ROW + byte],
-                7 * _TABLE + calls[7 * 4 * _ROW + byte],
-            )
-            _sum_vectors(work, person, sources, lanes)
+@borrowing_kernel
+def _look_up(words: np.ndarray, first: int, work: np.ndarray, lanes: tuple) -> None:
+    """Add a patch to the running sums from `first`. Loads are the limit, so calls come by words."""
+    for place in range(_PATCH):
+        calls, sums = words[place], first + place
+        sources = (
+            sums,
+            0 * _TABLE + (calls & 255),
+            1 * _TABLE + (calls >> 8 & 255),
+            2 * _TABLE + (calls >> 16 & 255),
+            3 * _TABLE + (calls >> 24 & 255),
+            4 * _TABLE + (calls >> 32 & 255),
+            5 * _TABLE + (calls >> 40 & 255),
+            6 * _TABLE + (calls >> 48 & 255),
+            7 * _TABLE + (calls >> 56 & 255),
+        )
+        _sum_vectors(work, sums, sources, lanes)
+
+
+@borrowing_kernel
+def _add_pass(
+    content: np.ndarray,
+    starts: np.ndarray,
+    people: int,
+    words: np.ndarray,
+    work: np.ndarray,
+    lanes: tuple,
+) -> None:
+    for first in range(0, people, _PATCH):
+        if people - first >= _PATCH:
+            _transpose(content, starts, first // 4, words)
+            for start in starts:
+                fetch_ahead(content, start + first // 4 + 2 * LINE_BYTES - 1)
+        else:
+            # A whole line would reach past the tile, so what there is moves into `words`.
+            lines = words.view(np.uint8)
+            for row in range(_PASS):
+                source, target = content[starts[row] + first // 4 :], lines[row * LINE_BYTES :]
+                for byte in range((people - first + 3) // 4):
+                    target[byte] = source[byte]
+                starts[row] = row * LINE_BYTES
+            _transpose(lines, starts, 0, words)
+        _look_up(words, _SUMS + first, work, lanes)
 
 
 @kernel
 def _add_calls(
-    totals: np.ndarray,
-    tile: np.ndarray,
-    picks: np.ndarray,
-    adds: np.ndarray,
-    windows: np.ndarray,
-    work: np.ndarray,
-    words: np.ndarray,
-    codes: np.ndarray,
-    lanes: tuple,
+    totals: np.ndarray, content: np.ndarray, rows: np.ndarray, adds: tuple, lanes: tuple
 ) -> None:
     # Blocks of equal size share the cost of their tables best.
-    block = -(-len(totals) // (4 * -(-len(totals) // _BLOCK))) * 4
-    for first in range(0, len(totals), block):
-        people = min(block, len(totals) - first)
-        size = (people + 3) // 4
-        for window in range(len(windows) - 1):
-            for start in range(windows[window], windows[window + 1], 32):
-                stop = min(start + 32, windows[window + 1])
-                _shuffle(tile, picks[start:stop], first // 4, size, words, codes)
-                _tabulate(adds, start, stop, work, lanes)
-                _look_up(codes, size, work, lanes)
+    block = -(-len(totals) // (_PATCH * -(-len(totals) // _BLOCK))) * _PATCH
+    work, words = (
+        aligned_zeros((_SUMS + block) * len(lanes), np.int32),
+        aligned_zeros(_PATCH, np.int64),
+    )
+    starts, reach = np.empty(_PASS, np.int64), np.empty(2 * len(lanes), np.int64)
+    top = 0
+    while top < len(rows):
+        bottom = _window_end(adds, top, reach, lanes)
+        for first in range(0, len(totals), block):
+            people = min(block, len(totals) - first)
+            for start in range(top, bottom, _PASS):
+                # A short pass repeats its last row, with nothing to add.
+                for row in range(_PASS):
+                    starts[row] = rows[min(start + row, bottom - 1)] + first // 4
+                _tabulate(adds, start, bottom, work, lanes)
+                _add_pass(content, starts, people, words, work, lanes)
             for person in range(people):
-                sums = _SUMS + (person & 3) * _PLANE + (person >> 2)
+                sums = _SUMS + (person & -_PATCH) + 8 * (person & 31) + (person >> 5 & 7)
                 _carry(totals, first + person, work, sums, lanes)
+        top = bottom

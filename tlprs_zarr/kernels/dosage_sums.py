@@ -1,4 +1,8 @@
-"""Sums over dosages: multiplications of whole numbers, without rounding."""
+"""Sums over dosages: multiplications of whole numbers, without rounding.
+
+Processors multiply two pairs of 16-bit numbers and add both to a 32-bit sum in one step. So for
+several scores, dosages are counted from one copy, and each weight is cut into two short digits.
+"""
 
 from typing import Any
 
@@ -8,16 +12,29 @@ from numba import types
 from numba.core import cgutils
 
 from tlprs_zarr.kernels.genotypes import DOSAGE_MISSING, DOSAGE_ONE
-from tlprs_zarr.kernels.jit import borrowing_kernel, instruction
+from tlprs_zarr.kernels.jit import borrowing_kernel, instruction, kernel
+from tlprs_zarr.kernels.vectors import (
+    aligned_zeros,
+    arrays,
+    as_index,
+    each,
+    fetch_ahead,
+    lowest_bit,
+    take,
+    vector,
+)
 
-# A patch of dosages whose sums stay in registers. Its rows' products of 16 and 31 bits add up to
-# less than 2**53, so float64 holds them exactly. One byte marks a row's missing people.
-_ROWS, _PEOPLE = 32, 8
-# With fewer scores, reading the dosages is the limit.
-_FEWEST_PATCHED = 8
-# People whose totals for one score stay in cache.
+# A patch of dosages, which stays in the first-level cache with its weights.
+_ROWS, _PEOPLE = 256, 32
+_PAIRS = _ROWS // 2
+# People and scores that are multiplied at once.
+_GROUP, _VECTOR = 8, 16
+# Typical weights have 22 bits. The few that have more than _SHORT_BITS are added in two goes.
+_DIGIT_BITS, _SHORT_BITS = 12, 26
+# While the sizes of a lane's digits add up to no more, no dosages can overflow an int32.
+_MOST_DIGITS = (2**31 - 1) // DOSAGE_ONE
+# People whose totals for a single score stay in cache.
 _RUN = 2048
-_PREFETCH, _AHEAD_BYTES = "llvm.prefetch.p0", 128
 
 
 def add_dosages(
@@ -28,149 +45,258 @@ def add_dosages(
     bend: np.ndarray | None,
     missing: np.ndarray,
 ) -> None:
-    """Add the rows `picks` of a dosage tile to C-ordered int64 (width, people) totals.
+    """Add the rows `picks` of a dosage tile to int64 (people, width) totals.
 
     `slope`, `bend` and `missing` are int32 (picks, width), in units.
     """
-    width, people = totals.shape
-    filled, patched = missing * np.int64(DOSAGE_ONE), 0
-    if width >= _FEWEST_PATCHED:
-        patched, marks = people - people % _PEOPLE, np.zeros(_ROWS // 8, np.uint64)
-        # Patches multiply the code for a missing dosage like any other number.
-        amends = filled - slope * np.int64(DOSAGE_MISSING)
-        weights, tile = np.ascontiguousarray(slope, float), np.ascontiguousarray(tile)
-        _add_patches(totals, tile, picks, weights, amends, marks, (0,) * width)
-    _add_rows(totals, tile, picks, slope, filled, patched)
     if bend is not None:
-        _add_bends(totals, tile, picks, bend)
+        rows = np.flatnonzero(bend.any(axis=1))
+        peaks, own = _peaks(tile, picks[rows]), bend[rows]
+        add_dosages(totals, peaks, np.arange(len(rows)), own, None, np.zeros_like(own))
+    content, starts, lanes = tile.reshape(-1), picks * tile.shape[1], (0,) * slope.shape[1]
+    if len(lanes) == 1:
+        _add_rows(totals.reshape(-1), content, starts, slope, missing)
+        return
+    excess = (slope + (1 << _SHORT_BITS - 1)) >> _SHORT_BITS
+    _add_patches(totals, content, starts, slope - (excess << _SHORT_BITS), missing, 0, lanes)
+    if len(rows := np.flatnonzero(excess.any(axis=1))):
+        own = excess[rows]
+        _add_patches(totals, content, starts[rows], own, np.zeros_like(own), _SHORT_BITS, lanes)
 
 
-@instruction
-def _multiply(
-    context: Any,
-    totals: Any,
-    tile: Any,
-    picks: Any,
-    slope: Any,
-    marks: Any,
-    person: Any,
-    lanes: Any,
-) -> Any:
-    """Add one patch, of the rows `picks` and the people from `person`, and mark what is missing."""
-
-    def generate(context: Any, builder: Any, signature: Any, arguments: Any) -> None:
-        totals, tile, picks, slope, marks = (
-            context.make_array(kind)(context, builder, array)
-            for kind, array in zip(signature.args[:5], arguments, strict=False)
-        )
-        index, byte = ir.IntType(64), ir.IntType(8)
-        floats = ir.VectorType(ir.DoubleType(), _PEOPLE)
-        first_everywhere = ir.VectorType(ir.IntType(32), _PEOPLE)(None)
-
-        def place(array: Any, row: Any, column: Any) -> Any:
-            start = builder.mul(row, builder.extract_value(array.shape, 1))
-            return builder.gep(array.data, [builder.add(start, column)])
-
-        def people(array: Any, row: Any, bits: int) -> Any:
-            vector = ir.VectorType(ir.IntType(bits), _PEOPLE)
-            address = builder.bitcast(place(array, row, arguments[5]), byte.as_pointer())
-            # The processor follows too few rows at once to fetch ahead by itself.
-            for_reading_into_cache = [cgutils.int32_t(flag) for flag in (0, 3, 1)]
-            hint = [builder.gep(address, [index(_AHEAD_BYTES)]), *for_reading_into_cache]
-            kind = ir.FunctionType(ir.VoidType(), [one.type for one in hint])
-            builder.call(cgutils.get_or_insert_function(builder.module, kind, _PREFETCH), hint)
-            return builder.bitcast(address, vector.as_pointer())
-
-        sums = [cgutils.alloca_once_value(builder, floats(None)) for _ in range(lanes.count)]
-        with cgutils.for_range(builder, picks.nitems) as loop:
-            row = builder.load(builder.gep(picks.data, [loop.index]))
-            steps = builder.load(people(tile, row, 16), align=2)
-            lacking = builder.icmp_unsigned("==", steps, steps.type([DOSAGE_MISSING] * _PEOPLE))
-            mark = builder.gep(builder.bitcast(marks.data, byte.as_pointer()), [loop.index])
-            builder.store(builder.bitcast(lacking, byte), mark)
-            dosages = builder.uitofp(steps, floats)
-            for lane, total in enumerate(sums):
-                weight = builder.load(place(slope, loop.index, index(lane)))
-                weights = builder.insert_element(floats(None), weight, index(0))
-                weights = builder.shuffle_vector(weights, weights, first_everywhere)
-                product = builder.fmul(dosages, weights, flags=["contract"])
-                builder.store(builder.fadd(builder.load(total), product, flags=["contract"]), total)
-        for lane, total in enumerate(sums):
-            target = people(totals, index(lane), 64)
-            before = builder.load(target, align=8)
-            gain = builder.fptosi(builder.load(total), before.type)
-            builder.store(builder.add(before, gain), target, align=8)
-
-    return types.void(totals, tile, picks, slope, marks, types.int64, lanes), generate
-
-
-@instruction
-def _lowest_bit(context: Any, bits: Any) -> Any:
-    def generate(context: Any, builder: Any, signature: Any, arguments: Any) -> Any:
-        return builder.cttz(arguments[0], cgutils.true_bit)
-
-    return types.int64(bits), generate
-
-
-@borrowing_kernel
-def _add_patches(
-    totals: np.ndarray,
-    tile: np.ndarray,
-    picks: np.ndarray,
-    slope: np.ndarray,
-    amends: np.ndarray,
-    marks: np.ndarray,
-    lanes: tuple,
-) -> None:
-    for top in range(0, len(picks), _ROWS):
-        rows, weights = picks[top : top + _ROWS], slope[top : top + _ROWS]
-        for word in range(len(marks)):
-            marks[word] = 0
-        for first in range(0, totals.shape[1] - _PEOPLE + 1, _PEOPLE):
-            _multiply(totals, tile, rows, weights, marks, first, lanes)
-            for word in range(len(marks)):
-                bits = marks[word]
-                while bits:
-                    bit = _lowest_bit(bits)
-                    bits &= bits - np.uint64(1)
-                    row, person = (
-                        np.uint64(top + 8 * word + (bit >> 3)),
-                        np.uint64(first + (bit & 7)),
-                    )
-                    for lane in range(len(lanes)):
-                        totals[lane, person] += amends[row, lane]
+@kernel
+def _peaks(tile: np.ndarray, picks: np.ndarray) -> np.ndarray:
+    """Each dosage's distance from the nearer homozygote; 0 where it is missing."""
+    peaks = np.empty((len(picks), tile.shape[1]), np.uint16)
+    for row in range(len(picks)):
+        steps, own = tile[picks[row]], peaks[row]
+        for person in range(len(own)):
+            own[person] = max(min(steps[person], 2 * DOSAGE_ONE - np.int32(steps[person])), 0)
+    return peaks
 
 
 @borrowing_kernel
 def _add_rows(
     totals: np.ndarray,
-    tile: np.ndarray,
-    picks: np.ndarray,
+    content: np.ndarray,
+    starts: np.ndarray,
     slope: np.ndarray,
-    filled: np.ndarray,
-    start: int,
+    missing: np.ndarray,
 ) -> None:
-    """Add the people from `start` on."""
-    for first in range(start, totals.shape[1], _RUN):
-        for top in range(0, len(picks), 64):
-            for lane in range(len(totals)):
-                sums = totals[lane, first : first + _RUN]
-                for row in range(top, min(top + 64, len(picks))):
-                    steps = tile[picks[row], first:]
-                    rise, stand_in = np.int64(slope[row, lane]), filled[row, lane]
-                    if rise or stand_in:
-                        for person in range(len(sums)):
-                            step = np.int64(steps[person])
-                            sums[person] += stand_in if step == DOSAGE_MISSING else rise * step
+    """Add a single score, for which reading the dosages is the limit."""
+    for top in range(0, len(starts), 64):
+        for first in range(0, len(totals), _RUN):
+            sums = totals[first : first + _RUN]
+            for row in range(top, min(top + 64, len(starts))):
+                steps = content[starts[row] + first :]
+                rise, stand_in = np.int64(slope[row, 0]), np.int64(missing[row, 0]) * DOSAGE_ONE
+                for person in range(len(sums)):
+                    step = np.int64(steps[person])
+                    sums[person] += stand_in if step == DOSAGE_MISSING else rise * step
+
+
+@instruction
+def _interleave(context: Any, content: Any, upper: Any, lower: Any, pairs: Any, pair: Any) -> Any:
+    """Lay two rows of a patch side by side, counted from one copy.
+
+    A missing dosage counts as one copy, and sets bit `2 * person + row` of the result.
+    """
+
+    def generate(context: Any, builder: Any, signature: Any, arguments: Any) -> Any:
+        content, *starts, pairs, pair = arrays(context, builder, signature, arguments)
+        rows = [content.load(vector(_PEOPLE, 16), start) for start in starts]
+        order = (person + _PEOPLE * row for person in range(_PEOPLE) for row in (0, 1))
+        steps = take(builder, order, *rows)
+        lacking = builder.icmp_unsigned("==", steps, each(steps, DOSAGE_MISSING))
+        centred = builder.sub(steps, each(steps, DOSAGE_ONE))
+        place = builder.mul(pair, pair.type(_PEOPLE))
+        pairs.store(builder.select(lacking, each(steps, 0), centred), place)
+        return builder.bitcast(lacking, ir.IntType(64))
+
+    return types.uint64(content, types.int64, types.int64, pairs, types.int64), generate
+
+
+def _paired_products(builder: Any, left: Any, right: Any) -> Any:
+    """In the form that LLVM knows as one instruction."""
+    wide = vector(left.type.count, 32)
+    products = builder.mul(builder.sext(left, wide), builder.sext(right, wide))
+    return builder.add(*(take(builder, range(odd, wide.count, 2), products) for odd in (0, 1)))
+
+
+@instruction
+def _multiply(
+    context: Any, sums: Any, pairs: Any, digits: Any, corner: Any, run: Any, lanes: Any
+) -> Any:
+    """Add a `run` of pairs to a patch's sums: _GROUP people by _VECTOR lanes, from a `corner`."""
+
+    def generate(context: Any, builder: Any, signature: Any, arguments: Any) -> None:
+        sums, pairs, digits, corner, run, _ = arrays(context, builder, signature, arguments)
+        (person, lane), (top, bottom) = (
+            cgutils.unpack_tuple(builder, one) for one in (corner, run)
+        )
+        width, index = lanes.count, ir.IntType(64)
+        size = min(width, _VECTOR)
+        narrow, short = vector(size, 32), vector(2 * size, 16)
+        # As many people as have room for their sums in registers.
+        together = _GROUP if "+avx512bw" in context.codegen().magic_tuple()[2] else 2
+
+        def loop(*bounds: Any) -> Any:
+            return cgutils.for_range_slice(builder, *map(as_index, bounds))
+
+        def times(count: Any, step: int) -> Any:
+            return builder.mul(count, index(step))
+
+        with loop(person, builder.add(person, index(_GROUP)), together) as (first, _):
+            held = [
+                [cgutils.alloca_once_value(builder, narrow(None)) for _ in range(2)]
+                for _ in range(together)
+            ]
+            with loop(top, bottom, 1) as (pair, _):
+                place = times(lane, 4 * _PAIRS), times(pair, 4 * size)
+                weights = [digits.load(short, *place, 2 * size * digit) for digit in (0, 1)]
+                for person, own in enumerate(held):
+                    both = pairs.load(vector(1, 32), times(pair, _PEOPLE), first, person)
+                    dosages = builder.bitcast(take(builder, [0] * size, both), short)
+                    for total, weight in zip(own, weights, strict=True):
+                        gain = _paired_products(builder, dosages, weight)
+                        builder.store(builder.add(builder.load(total), gain), total)
+            for person, own in enumerate(held):
+                low, high = (builder.sext(builder.load(one), vector(size, 64)) for one in own)
+                gain = builder.add(low, builder.shl(high, each(high, _DIGIT_BITS)))
+                where = times(first, width), person * width, lane
+                sums.store(builder.add(sums.load(gain.type, *where), gain), *where)
+
+    two = types.UniTuple(types.int64, 2)
+    return types.void(sums, pairs, digits, two, two, lanes), generate
+
+
+@instruction
+def _add_vector(
+    context: Any, target: Any, place: Any, source: Any, row: Any, shift: Any, lanes: Any
+) -> Any:
+    """`target[place] += source[row] << shift`, on int64 vectors of `len(lanes)`."""
+
+    def generate(context: Any, builder: Any, signature: Any, arguments: Any) -> None:
+        target, place, source, row, shift, _ = arrays(context, builder, signature, arguments)
+        place, row = (builder.mul(one, one.type(lanes.count)) for one in (place, row))
+        kind = vector(lanes.count, 64)
+        shifts = take(builder, [0] * lanes.count, builder.bitcast(shift, vector(1, 64)))
+        gain = builder.shl(source.load(kind, row), shifts)
+        target.store(builder.add(target.load(kind, place), gain), place)
+
+    return types.void(target, types.int64, source, types.int64, types.int64, lanes), generate
+
+
+@kernel
+def _cut_weights(slope: np.ndarray, digits: np.ndarray, lanes: tuple) -> np.ndarray:
+    """Fill `digits[vector, pair, digit, lane, row]`. Returns bounds of runs without overflow."""
+    size, pairs = min(len(lanes), _VECTOR), (len(slope) + 1) // 2
+    bounds, count = np.zeros(pairs + 1, np.int64), 1
+    sizes, reach = np.empty(2 * len(lanes), np.int32), np.zeros(2 * len(lanes), np.int32)
+    for pair in range(pairs):
+        upper, lower = slope[2 * pair], slope[min(2 * pair + 1, len(slope) - 1)]
+        has_lower = 2 * pair + 1 < len(slope)
+        for first in range(0, len(lanes), size):
+            own = digits[4 * (_PAIRS * first + size * pair) :]
+            for lane in range(size):
+                own[2 * lane], own[2 * (size + lane)] = _cut(upper[first + lane])
+                own[2 * lane + 1], own[2 * (size + lane) + 1] = _cut(
+                    lower[first + lane] * has_lower
+                )
+            for lane in range(2 * size):
+                sizes[2 * first + lane] = abs(own[2 * lane]) + abs(own[2 * lane + 1])
+        overflows = False
+        for lane in range(2 * len(lanes)):
+            reach[lane] += sizes[lane]
+            overflows |= reach[lane] > _MOST_DIGITS
+        if overflows:
+            bounds[count] = pair
+            count += 1
+            reach, sizes = sizes, reach
+    bounds[count] = pairs
+    return bounds[: count + 1]
+
+
+@kernel
+def _cut(weight: int) -> tuple[int, int]:
+    high = (weight + (1 << _DIGIT_BITS - 1)) >> _DIGIT_BITS
+    return weight - (high << _DIGIT_BITS), high
 
 
 @borrowing_kernel
-def _add_bends(totals: np.ndarray, tile: np.ndarray, picks: np.ndarray, bend: np.ndarray) -> None:
-    for lane in range(len(totals)):
-        sums = totals[lane]
-        for row in range(len(picks)):
-            steps, peak = tile[picks[row]], np.int64(bend[row, lane])
-            if peak:
-                for person in range(len(sums)):
-                    step: Any = np.int64(steps[person])
-                    sums[person] += peak * max(min(step, 2 * DOSAGE_ONE - step), 0)
+def _lay_out(
+    content: np.ndarray, starts: np.ndarray, first: int, pairs: np.ndarray, gaps: np.ndarray
+) -> int:
+    """Lay out a patch, list its missing dosages as `64 * pair + bit`, and return their number."""
+    count, one = 0, np.uint64(1)
+    for pair in range((len(starts) + 1) // 2):
+        upper, lower = starts[2 * pair], starts[min(2 * pair + 1, len(starts) - 1)]
+        bits = _interleave(content, upper + first, lower + first, pairs, pair)
+        # Three at a time, whether there or not, so that the branch is easy to predict.
+        while True:
+            for _ in range(3):
+                gaps[np.uint64(count)] = 64 * pair + lowest_bit(bits)
+                count += bits != 0
+                bits &= bits - one
+            if not bits:
+                break
+    return count
+
+
+@kernel
+def _add_patches(
+    totals: np.ndarray,
+    content: np.ndarray,
+    starts: np.ndarray,
+    slope: np.ndarray,
+    missing: np.ndarray,
+    shift: int,
+    lanes: tuple,
+) -> None:
+    """Add weights of up to _SHORT_BITS, shifted left by `shift` bits."""
+    width = len(lanes)
+    digits, pairs = (
+        aligned_zeros(2 * _ROWS * width, np.int16),
+        aligned_zeros(_PAIRS * _PEOPLE, np.int32),
+    )
+    sums, gaps = aligned_zeros(_PEOPLE * width, np.int64), np.empty(_ROWS * _PEOPLE + 3, np.int32)
+    # What a missing dosage adds beyond one copy; and last, what one copy of every row adds.
+    amends = aligned_zeros((_ROWS + 1) * width, np.int64)
+    steps = _PEOPLE // _GROUP * -(-width // _VECTOR)
+    ends = np.zeros(_ROWS * _PEOPLE, np.uint16)
+    for top in range(0, len(starts), _ROWS):
+        rows = starts[top : top + _ROWS]
+        bounds = _cut_weights(slope[top : top + _ROWS], digits, lanes)
+        amends[:] = 0
+        for row in range(len(rows)):
+            for lane in range(width):
+                copy = np.int64(slope[top + row, lane]) * DOSAGE_ONE
+                amends[row * width + lane] = np.int64(missing[top + row, lane]) * DOSAGE_ONE - copy
+                amends[_ROWS * width + lane] += copy
+        for first in range(0, len(totals), _PEOPLE):
+            people = min(_PEOPLE, len(totals) - first)
+            if people == _PEOPLE:
+                count = _lay_out(content, rows, first, pairs, gaps)
+            else:  # A whole patch would reach past the tile.
+                for row in range(len(rows)):
+                    for person in range(people):
+                        ends[row * _PEOPLE + person] = content[rows[row] + first + person]
+                count = _lay_out(ends, np.arange(len(rows)) * _PEOPLE, 0, pairs, gaps)
+            sums[:] = 0
+            for step in range(steps):
+                # Memory is asked for what comes next a little at a time, while the processor adds.
+                for row in range(step, len(rows), steps):
+                    fetch_ahead(content, rows[row] + first + 2 * _PEOPLE - 1)
+                for place in range(8 * step, _PEOPLE * width, 8 * steps):
+                    fetch_ahead(totals, first * width + place)
+                corner = (
+                    _GROUP * (step % (_PEOPLE // _GROUP)),
+                    _VECTOR * (step // (_PEOPLE // _GROUP)),
+                )
+                for run in range(len(bounds) - 1):
+                    _multiply(sums, pairs, digits, corner, (bounds[run], bounds[run + 1]), lanes)
+            for gap in gaps[:count]:
+                _add_vector(sums, gap >> 1 & 31, amends, 2 * (gap >> 6) + (gap & 1), 0, lanes)
+            for person in range(people):
+                _add_vector(sums, person, amends, _ROWS, 0, lanes)
+                _add_vector(totals, first + person, sums, person, shift, lanes)

@@ -13,11 +13,12 @@ from tlprs_zarr.kernels.call_sums import add_calls
 from tlprs_zarr.kernels.dosage_sums import add_dosages
 from tlprs_zarr.kernels.genotypes import DOSAGE_ONE
 from tlprs_zarr.kernels.jit import kernel
+from tlprs_zarr.kernels.vectors import aligned_zeros
 
 # The dosage that stands in for a missing call is an int32, in steps of 1 / FILL_ONE.
 FILL_ONE = 1 << 29
-# Scores are added this many at a time, as the lanes of one vector.
-LANES = 16
+# Scores are added this many at a time: as the lanes of one vector, or of four.
+LANES, WIDE_LANES = 16, 64
 
 # Units are so fine that about this many typical weights of one sign fill an int32.
 _WEIGHTS_PER_INT32 = 256
@@ -42,13 +43,12 @@ def fill_dosages(frequency: np.ndarray) -> np.ndarray:
 
 
 def bank_width(scores: int) -> int:
-    """The lanes that up to LANES scores are padded to. Each width is compiled separately."""
-    return 1 if scores == 1 else 4 if scores <= 4 else LANES
+    """The lanes that a bank's scores are padded to. Each width is compiled separately."""
+    return next(width for width in (1, 4, LANES, WIDE_LANES) if scores <= width)
 
 
-def new_totals(people: int, width: int, has_dosages: bool) -> np.ndarray:
-    """Zeros (people, width), in the order that suits the kernel."""
-    return np.zeros((people, width), np.int64, order="F" if has_dosages else "C")
+def new_totals(people: int, width: int) -> np.ndarray:
+    return aligned_zeros(people * width, np.int64).reshape(people, width)
 
 
 def add_tile(
@@ -76,7 +76,7 @@ def add_tile(
     """
     missing = expected_units(slope, bend, fill)
     if tile.dtype == np.uint16:
-        add_dosages(totals.T, tile, picks, slope, bend, missing)
+        add_dosages(totals, tile, picks, slope, bend, missing)
     else:
         one = slope if bend is None else slope + bend
         add_calls(totals, tile, picks, 2 * slope, missing, one)

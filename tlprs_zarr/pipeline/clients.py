@@ -51,7 +51,7 @@ def _without_dask_logs() -> Iterator[None]:
 
 
 def _new_credentials() -> distributed.Security:
-    """As `Security.temporary`, whose RSA key takes 50 times as long to make, and slows each talk."""
+    """As `Security.temporary`, whose RSA key is slow to make and to use."""
     key, now = Ed25519PrivateKey.generate(), datetime.now(UTC)
     name = x509.Name([x509.NameAttribute(x509.NameOID.COMMON_NAME, "tlprs")])
     period = now - timedelta(days=1), now + timedelta(days=365)

@@ -73,13 +73,15 @@ def packed_view(genotypes: Genotypes, calls: ShardedCalls, kept: np.ndarray) -> 
 
 
 def _sparest_compression(calls: ShardedCalls) -> int:
-    """One chunk in how many to compress, so that the store is still smaller than a .bed.
+    """One chunk in how many to compress, so that the store is still smaller than a .bed; or 0.
 
     From a local disk, decompressing common variants takes several times as long as scoring them.
     """
     grid = calls.grid
     if not files.is_local(calls.url):
         return 1
+    if grid.has_dosages:  # No .bed holds these.
+        return 0
     saving = (1 - _COMPRESSED_SHARE) * grid.variants * grid.people / 4
     overhead = _TABLE_BYTES * (grid.variants + grid.people) + 100_000
     return int(np.clip(saving // overhead, 1, _FEWEST_COMPRESSED))

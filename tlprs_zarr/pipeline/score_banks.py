@@ -1,4 +1,4 @@
-"""Banks: up to 16 scores that one pass of the kernel adds, as dense arrays for the work store."""
+"""Banks: the scores that one pass of the kernel adds, as dense arrays for the work store."""
 
 from dataclasses import dataclass
 
@@ -7,6 +7,9 @@ import numpy as np
 from tlprs_zarr.kernels import scoring
 from tlprs_zarr.pipeline.job import Arrays
 from tlprs_zarr.pipeline.score_weights import Terms
+
+# Of a row in a wide bank, measured in rows of a narrow one.
+_WIDE_COST = 3.5
 
 
 @dataclass(frozen=True)
@@ -66,11 +69,19 @@ def form_banks(terms: list[Terms]) -> list[Bank]:
         while column < one.scores:
             if not free:
                 banks.append(Bank([]))
-                free = scoring.LANES
+                free = _capacity(one, column)
             taken = min(free, one.scores - column)
             banks[-1].parts.append((one, slice(column, column + taken)))
             column, free = column + taken, free - taken
     return banks
+
+
+def _capacity(terms: Terms, first: int) -> int:
+    """A wide bank is quicker than four narrow ones, if they would all add much the same rows."""
+    sample = terms.slope[:: len(terms.slope) // 1000 + 1, first : first + scoring.WIDE_LANES] != 0
+    needed = np.logical_or.reduceat(sample, range(0, sample.shape[1], scoring.LANES), axis=1)
+    is_wide = needed.sum() > _WIDE_COST * needed.any(axis=1).sum()
+    return min(sample.shape[1], scoring.WIDE_LANES) if is_wide else scoring.LANES
 
 
 def _rows(parts: list[np.ndarray], variants: np.ndarray) -> tuple[np.ndarray, list[np.ndarray]]:

@@ -49,7 +49,6 @@ class _Task:
     stretches: list[_Stretch]
     # Each bank's width, and its lanes that hold a score.
     banks: list[tuple[int, int]]
-    has_dosages: bool
 
 
 def sum_scores(
@@ -77,9 +76,9 @@ def sum_scores(
         for number, part in enumerate(np.array_split(used, layout.parts))
     ]
     everyone = range(len(cohort.people))
-    shape = [(bank.width, bank.lanes) for bank in banks], cohort.has_dosages
+    shape = [(bank.width, bank.lanes) for bank in banks]
     tasks = [
-        _Task(job.work, f"{folder}/{start}-{number}", layout, people, part, *shape)
+        _Task(job.work, f"{folder}/{start}-{number}", layout, people, part, shape)
         for start in everyone[:: layout.people]
         for people in [everyone[start : start + layout.people]]
         for number, part in enumerate(parts)
@@ -180,7 +179,7 @@ def _by_score(
 
 def _sum(task: _Task) -> Arrays:
     people, depth = task.people, task.layout.read_ahead
-    totals = [scoring.new_totals(len(people), width, task.has_dosages) for width, _ in task.banks]
+    totals = [scoring.new_totals(len(people), width) for width, _ in task.banks]
     readers = [reader for stretch in task.stretches for reader in stretch.readers]
     tiles = ahead((partial(one.read, people.start, people.stop) for one in readers), depth)
     fetches = (partial(task.work.get, stretch.bundle) for stretch in task.stretches)

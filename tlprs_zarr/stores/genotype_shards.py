@@ -96,7 +96,7 @@ class ShardedCalls:
         return f"{self.url}/{self._key(0, 0)}"
 
     def write(self, tile: np.ndarray, shard: int, first_person: int, compress_every: int) -> None:
-        """Write the shards that a tile covers, compressing at least every so many chunks."""
+        """Write the shards that a tile covers, compressing every so many chunks (or 0) at least."""
         content, width = tile.view(np.uint8), self.grid.width
         for number, offset in enumerate(range(0, content.shape[1], width)):
             encoded = _encode(content[:, offset : offset + width], self.grid, compress_every)
@@ -209,7 +209,8 @@ def _frames(content: np.ndarray, grid: Grid, compress_every: int) -> Iterator[np
         chunk[: len(rows), : rows.shape[1]] = rows
         chunk[len(rows) :] = 0
         frame = plain
-        if number % compress_every == 0 or len(rows) < len(chunk) or _is_mostly_runs(chunk):
+        is_due = compress_every and number % compress_every == 0
+        if is_due or len(rows) < len(chunk) or _is_mostly_runs(chunk):
             frame = np.frombuffer(compressor.compress(chunk.data), np.uint8)
         # Readers know a plain frame by its length.
         yield frame if len(frame) < len(plain) else plain

@@ -149,7 +149,7 @@ def test_a_changed_input_is_noticed(tmp_path, study, monkeypatch):
     calls, out = study.cohort_calls[:80].copy(), tmp_path / "out.zarr"
     prefix = write_cohort(tmp_path / "cohort", calls)
     with monkeypatch.context() as patch, pytest.raises(KeyboardInterrupt):
-        patch.setattr("tlprs_zarr.stores.base.finish_store", lambda group, **_: interrupt(None))
+        patch.setattr("tlprs_zarr.stores.zarr_io.finish_store", lambda group, **_: interrupt(None))
         tlprs_zarr.convert(prefix, out=out)
     write_cohort(prefix, 2 - calls)
     assert np.array_equal(tlprs_zarr.convert(prefix, out=out)["call_dosage"], 2 - calls)
@@ -261,7 +261,7 @@ def test_a_full_disk_keeps_the_earlier_result_and_resumes(command, tmp_path):
 
 def test_chunks_removed_from_an_unfinished_store_are_written_again(tmp_path, study, monkeypatch):
     with monkeypatch.context() as patch, pytest.raises(KeyboardInterrupt):
-        patch.setattr("tlprs_zarr.stores.base.finish_store", lambda group, **_: interrupt(None))
+        patch.setattr("tlprs_zarr.stores.zarr_io.finish_store", lambda group, **_: interrupt(None))
         tlprs_zarr.convert(study.cohort, out=tmp_path)
     with pytest.raises(TlprsError, match="unfinished"):
         tlprs_zarr.open_genotypes(tmp_path)

@@ -3,8 +3,9 @@ import polars as pl
 import pytest
 
 from tlprs_zarr import TlprsError
-from tlprs_zarr.stores import base
-from tlprs_zarr.stores.texts import read_texts, write_texts
+from tlprs_zarr.stores import base, zarr_io
+from tlprs_zarr.stores.columns import Columns
+from tlprs_zarr.stores.texts import write_texts
 
 KIND = base.Kind("texts", 1)
 
@@ -16,18 +17,18 @@ def test_zarr_reads_and_writes_the_same_texts(tmp_path, monkeypatch, rows, width
     words = np.resize(np.array(["", "rs1", "naïve", "A" * 300, "\0x"], object), (rows, width))
     table, array = pl.DataFrame(words.tolist(), orient="row"), words if width > 1 else words[:, 0]
     schema = dict.fromkeys(("ours", "theirs"), base.Variable(("rows", "pair")[:width], str, ""))
-    group = base.create_store(str(tmp_path), KIND, {})
+    group = zarr_io.create_store(str(tmp_path), KIND, {})
     write_texts(group, schema, {"ours": table})
-    base.write_arrays(group, schema, {"theirs": array})
-    base.finish_store(group)
-    group = base.open_store(tmp_path, KIND)
-    assert base.read_array(group, "ours").tolist() == array.tolist()
-    assert read_texts(group, "theirs").rows() == table.rows()
+    zarr_io.write_arrays(group, schema, {"theirs": array})
+    zarr_io.finish_store(group)
+    group = zarr_io.open_store(tmp_path, KIND)
+    assert zarr_io.read_array(group, "ours").tolist() == array.tolist()
+    assert Columns.open(tmp_path, KIND).texts("theirs").rows() == table.rows()
 
     chunk = next(path for path in (tmp_path / "ours/c").rglob("*") if path.is_file())
     chunk.write_bytes(chunk.read_bytes()[1:])
     with pytest.raises(TlprsError, match="fails its checksum"):
-        read_texts(group, "ours")
+        Columns.open(tmp_path, KIND).texts("ours")
     chunk.unlink()
     with pytest.raises(TlprsError, match="is missing"):
-        read_texts(group, "ours")
+        Columns.open(tmp_path, KIND).texts("ours")

@@ -17,7 +17,7 @@ from tlprs_zarr.formats import score_files
 from tlprs_zarr.formats.people import FAMILY_NAMES, ID_NAMES, PERSON_NAMES
 from tlprs_zarr.formats.tables import LINE, FrameTable, Table, is_frame, open_table
 from tlprs_zarr.messages import log
-from tlprs_zarr.stores import base
+from tlprs_zarr.stores import base, zarr_io
 from tlprs_zarr.stores.scores import KIND
 
 _PLINK_COUNTS = {"ALLELE_CT", "NMISS_ALLELE_CT", "DENOM", "NAMED_ALLELE_DOSAGE_SUM", "CNT2"}
@@ -89,8 +89,8 @@ def _open(source: Any) -> tuple[Table, dict[str, Any]]:
     if isinstance(source, xr.Dataset):
         return _dataset_table(source), source.attrs.get("tlprs", {})
     if base.is_store(source):
-        with base.checked(source, "the scores"):
-            table, facts = _open(base.open_dataset(source, KIND))
+        with zarr_io.checked(source, "the scores"):
+            table, facts = _open(zarr_io.open_dataset(source, KIND))
     elif score_files.is_parquet(source):
         table, facts = _parquet_table(source), _sidecar(source)
     else:

@@ -20,8 +20,8 @@ class _Cache(FunctionCache):
             return self._load_overload(sig, target_context)
 
 
-def _compile(function: Function, **options: Any) -> Function:
-    compiled: Any = numba.njit(nogil=True, error_model="numpy", **options)(function)
+def _compile(function: Function, nogil: bool = True, **options: Any) -> Function:
+    compiled: Any = numba.njit(nogil=nogil, error_model="numpy", **options)(function)
     compiled._cache = _Cache(function)
     return cast(Function, compiled)
 
@@ -29,6 +29,11 @@ def _compile(function: Function, **options: Any) -> Function:
 def kernel(function: Function) -> Function:
     """Compile on first use, cache on disk, and release the GIL."""
     return _compile(function)
+
+
+def brief_kernel(function: Function) -> Function:
+    """A kernel that keeps the GIL, since getting it back would take longer than its work."""
+    return _compile(function, nogil=False)
 
 
 def summing_kernel(function: Function) -> Function:

@@ -6,7 +6,7 @@ import time
 import uuid
 from collections import deque
 from collections.abc import Callable, Generator, Iterable, Iterator
-from concurrent.futures import CancelledError
+from concurrent.futures import CancelledError, Future, ThreadPoolExecutor
 from contextlib import ExitStack, contextmanager, suppress
 from functools import cached_property
 from itertools import count, islice
@@ -84,11 +84,22 @@ class Cluster:
                 return
             time.sleep(0.05)
 
+    def start_soon(self) -> None:
+        """Let an embedded cluster start while the caller reads its inputs."""
+        if self.is_embedded:
+            self._embedded  # noqa: B018
+
+    @cached_property
+    def _embedded(self) -> Future[distributed.Client]:
+        opened = self._opened.enter_context(ExitStack())
+        starter = self._opened.enter_context(ThreadPoolExecutor(1))
+        return starter.submit(opened.enter_context, embedded_client(self._threads))
+
     @cached_property
     def client(self) -> distributed.Client:
         self._opened.enter_context(on_worker.limit_blas())
         if self.is_embedded:
-            return self._opened.enter_context(embedded_client(self._threads))
+            return self._embedded.result()
         self.client = self._users_client or self._opened.enter_context(
             connected_client(os.fspath(self._scheduler or ""))
         )

@@ -30,10 +30,10 @@ from tlprs_zarr.pipeline.dosages import Dosages
 from tlprs_zarr.pipeline.job import Job, start_job
 from tlprs_zarr.pipeline.options import RunOptions
 from tlprs_zarr.pipeline.outputs import StoreOutput
-from tlprs_zarr.stores import base
+from tlprs_zarr.stores import base, genotype_writing, zarr_io
 from tlprs_zarr.stores import genotypes as stored
 from tlprs_zarr.stores.genotype_shards import Grid, ShardedCalls, row_bytes
-from tlprs_zarr.stores.variants import write_alleles, write_block_index
+from tlprs_zarr.stores.variant_writing import write_alleles, write_block_index
 
 if TYPE_CHECKING:
     import xarray as xr
@@ -136,7 +136,7 @@ class _Appending(StoreOutput):
     """An output that must be there already, and that the job never removes."""
 
     def holds_result(self) -> bool:
-        base.open_store(self.url, self.kind)
+        zarr_io.open_store(self.url, self.kind)
         return False
 
     def remove(self) -> None:
@@ -172,11 +172,11 @@ def _create(job: Job, cohort: Genotypes, settings: Conversion) -> None:
     if bounds is None:
         packed = packing.packed_view(cohort, calls, np.arange(grid.variants))
         bounds = block_bounds(job, packed, settings.blocks)
-    stored.write_variant_table(group, cohort.variants)
+    genotype_writing.write_variant_table(group, cohort.variants)
     write_block_index(group, bounds)
     job.confirm()
-    batches = [stored.describe_batch("", grid, cohort.people)]
-    base.finish_store(group, build=cohort.build, batches=batches)
+    batches = [genotype_writing.describe_batch("", grid, cohort.people)]
+    zarr_io.finish_store(group, build=cohort.build, batches=batches)
 
 
 def _check_size(job: Job, cohort: Genotypes, grid: Grid) -> None:
@@ -191,9 +191,9 @@ def _check_size(job: Job, cohort: Genotypes, grid: Grid) -> None:
 def _write_batch(
     job: Job, group: zarr.Group, url: str, cohort: Genotypes, grid: Grid, compress: bool
 ) -> ShardedCalls:
-    calls = stored.create_calls(group, url, grid)
+    calls = genotype_writing.create_calls(group, url, grid)
     counts = packing.pack(job, cohort, calls, compress=compress)
-    stored.write_people(group, cohort.people, counts["copies"], counts["called"])
+    genotype_writing.write_people(group, cohort.people, counts["copies"], counts["called"])
     return calls
 
 
@@ -216,17 +216,17 @@ def _append(job: Job, cohort: Genotypes, settings: Conversion) -> tuple[int, int
     }:
         files.remove(f"{url}/{stale}")
     try:
-        group = base.create_store(f"{url}/{folder}", stored.APPENDED_KIND, job.recipe)
+        group = zarr_io.create_store(f"{url}/{folder}", stored.APPENDED_KIND, job.recipe)
         _write_batch(job, group, f"{url}/{folder}", share(job, cohort), grid, settings.compress)
         if not variants[_ALLELES].equals(store.variants[_ALLELES]):
             write_alleles(group, variants)
-        base.finish_store(group)
+        zarr_io.finish_store(group)
     except TlprsError:
         job.confirm()
         files.remove(f"{url}/{folder}")
         raise
     job.confirm()
-    batch = stored.describe_batch(folder, grid, cohort.people)
+    batch = genotype_writing.describe_batch(folder, grid, cohort.people)
     base.change_header(url, batches=[*header["batches"], batch])
     return len(store.variants), len(store.people) + len(cohort.people)
 

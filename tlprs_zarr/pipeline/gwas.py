@@ -18,7 +18,7 @@ from tlprs_zarr.formats.statistics import StatisticsFile, open_statistics
 from tlprs_zarr.messages import announce_reading, log
 from tlprs_zarr.methods.correlation import correlation_from_z
 from tlprs_zarr.methods.genome import Statistics
-from tlprs_zarr.stores import base
+from tlprs_zarr.stores import base, zarr_io
 from tlprs_zarr.stores import sumstats as stored
 from tlprs_zarr.stores.ld import LdStore
 
@@ -89,7 +89,7 @@ def open_gwas(
     sizes = {"n": n, "cases": cases, "controls": controls}
     paths = files.as_list(source) if isinstance(source, str | os.PathLike | Sequence) else []
     if len(paths) == 1 and base.is_store(paths[0]):
-        base.open_store(paths[0], stored.KIND)
+        zarr_io.open_store(paths[0], stored.KIND)
         if given := [name for name, value in sizes.items() if value is not None]:
             raise TlprsError(
                 f"--{given[0]} applies to raw statistics, and "

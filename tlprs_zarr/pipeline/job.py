@@ -7,10 +7,9 @@ from collections.abc import Callable, Generator, Iterable, Iterator, Mapping
 from contextlib import ExitStack, closing, contextmanager, suppress
 from functools import cached_property, partial
 from itertools import chain
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 import numpy as np
-import zarr
 from rich.console import Console
 from rich.progress import Progress
 
@@ -26,6 +25,9 @@ from tlprs_zarr.stores.attempt import Attempt
 from tlprs_zarr.stores.lease import Lease
 from tlprs_zarr.stores.work import WorkStore
 from tlprs_zarr.version import __version__
+
+if TYPE_CHECKING:
+    import zarr
 
 Arrays = dict[str, np.ndarray]
 
@@ -110,12 +112,14 @@ class Job:
             self._attempt = self._begun.with_new_output()
         self._has_begun_output = True
 
-    def create_store(self, url: str, kind: base.Kind) -> zarr.Group:
+    def create_store(self, url: str, kind: base.Kind) -> "zarr.Group":
         """Begin or resume a store that tasks will fill: the output, or one in the work store."""
+        from tlprs_zarr.stores import zarr_io
+
         if url == self.output.url:
             self._require_shared(f"{self.output.work_url}/store", "--out")
             self.begin_output()
-        return base.create_store(url, kind, self.recipe)
+        return zarr_io.create_store(url, kind, self.recipe)
 
     def confirm(self) -> None:
         """Check that the output is still this run's, before a write that matters."""

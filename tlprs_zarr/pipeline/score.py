@@ -168,6 +168,7 @@ def write_scores(
     output = score_output(files.absolute(out))
     with start_job(output, options) as job:
         job.cluster.require_memory(0, "Scoring")
+        job.cluster.start_soon()
         cohort = keep_people(open_cohort(source, min_info=settings.min_info), settings.keep)
         references = _open_references(settings)
         batch = _read_batch(job, cohort, references, weights, settings)

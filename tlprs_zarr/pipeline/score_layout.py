@@ -17,7 +17,8 @@ _READ_AHEAD = 3
 _TASK_PEOPLE, _FEWEST_PEOPLE = 1 << 15, 1 << 10
 # Totals this small are cheaper than a separate pass to count alleles.
 _SMALL_TOTALS = 1 << 25
-_MOST_TASK_CALLS = 1 << 35
+# A task costs as much as ten million calls, and holds up the others of its process.
+_LEAST_TASK_CALLS, _MOST_TASK_CALLS = 1 << 28, 1 << 35
 # So many that little time is lost while the last one runs alone.
 _TASKS_PER_THREAD = 8
 
@@ -96,6 +97,8 @@ def _parts(cohort: Genotypes, people: int, variants: int, width: int, threads: i
     """Enough parts to keep the threads busy, while their totals cost little beside the reading."""
     runs = -(-len(cohort.people) // people)
     affordable = variants // (width * (512 if cohort.people_step else 128))
+    if cohort.people_step and not _is_remote(cohort):
+        affordable = min(affordable, people * variants // _LEAST_TASK_CALLS)
     wanted = max(
         min(-(-_TASKS_PER_THREAD * threads // runs), affordable),
         min(-(-threads // runs), variants // 256),

@@ -129,16 +129,20 @@ class ZarrOutput(StoreOutput):
         return super().holds_result()
 
     def write(self, job: Job, results: Results) -> dict[str, Any]:
+        from tlprs_zarr.stores import zarr_io
+
         job.begin_output()
-        group = base.create_store(self.url, self.kind, job.recipe)
+        group = zarr_io.create_store(self.url, self.kind, job.recipe)
         scores.write_scores(group, results.people, results.names, results.measures, results.blocks)
         job.confirm()
         report = _write_report(job, results)
-        base.finish_store(group, **report)
+        zarr_io.finish_store(group, **report)
         return report
 
     def open(self, report: dict[str, Any]) -> "xr.Dataset":
-        dataset = base.open_dataset(self.url, self.kind)
+        from tlprs_zarr.stores import zarr_io
+
+        dataset = zarr_io.open_dataset(self.url, self.kind)
         text = ("sample_id", "sample_family_id", "score_id")
         return dataset.assign({name: dataset[name].astype(object) for name in text})
 

@@ -14,26 +14,25 @@ from tlprs_zarr.pipeline.cohorts import Source, keep_people, open_cohort, share
 from tlprs_zarr.pipeline.job import Job
 from tlprs_zarr.pipeline.score_sums import mean_frequency
 from tlprs_zarr.stores import base
-from tlprs_zarr.stores.ld import KIND as LD_KIND
-from tlprs_zarr.stores.ld import LdStore
 
 
 @dataclass(frozen=True)
 class Reference:
     panel: Panel
     identity: Any
-    source: Genotypes | LdStore
+    # Genotypes, or the frequencies of an LD store.
+    source: Genotypes | np.ndarray
 
     def frequency(self, job: Job, rows: np.ndarray) -> np.ndarray:
         """Of each variant's counted allele. Only the ascending `rows` are sure to be known."""
-        if isinstance(self.source, LdStore):
-            return self.source.frequency.astype(np.float64)
+        if isinstance(self.source, np.ndarray):
+            return self.source.astype(np.float64)
         has_counts = "called" in self.source.variants.columns
         cohort = self.source if has_counts else share(job, self.source, rows)
         return mean_frequency(job, "Counting reference alleles", cohort, rows)
 
     def genotypes(self, option: str) -> Genotypes:
-        if isinstance(self.source, LdStore):
+        if isinstance(self.source, np.ndarray):
             raise TlprsError(
                 f"{option} needs genotypes, and {self.panel.name} is an LD store. "
                 "Give the genotypes that it was made from."
@@ -43,11 +42,14 @@ class Reference:
 
 def open_reference(source: Source, keep: files.Path | None = None) -> Reference:
     """Open genotypes, a genotype store or an LD store."""
+    from tlprs_zarr.stores import ld  # Imports zarr.
+
     url = source if isinstance(source, str | os.PathLike) else None
     url = url or getattr(source, "encoding", {}).get("source")
-    if url and (base.read_header(url) or {}).get("kind") == LD_KIND.name:
-        store = LdStore.open(url)
-        return Reference(Panel(store.variants, store.name, store.build), store.fingerprint, store)
+    if url and (base.read_header(url) or {}).get("kind") == ld.KIND.name:
+        store = ld.LdStore.open(url)
+        panel = Panel(store.variants, store.name, store.build)
+        return Reference(panel, store.fingerprint, store.frequency)
     cohort = keep_people(open_cohort(source), keep)
     return Reference(Panel(cohort.variants, cohort.name, cohort.build), cohort.identity, cohort)
 

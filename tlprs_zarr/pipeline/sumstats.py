@@ -11,7 +11,7 @@ from tlprs_zarr.pipeline.ld import open_panel
 from tlprs_zarr.pipeline.options import RunOptions
 from tlprs_zarr.pipeline.outputs import StoreOutput
 from tlprs_zarr.pipeline.panel import PanelSettings
-from tlprs_zarr.stores import base
+from tlprs_zarr.stores import zarr_io
 from tlprs_zarr.stores.sumstats import KIND, open_sumstats, write_statistics
 
 if TYPE_CHECKING:
@@ -80,6 +80,6 @@ def write_store(
         panel = source.store(job)
         aligned = gwas.align(panel)
         job.begin_output()
-        group = base.create_store(url, KIND, job.recipe)
+        group = zarr_io.create_store(url, KIND, job.recipe)
         write_statistics(group, aligned.matched, aligned.correlation, panel)
     return aligned.matched.report

@@ -8,15 +8,13 @@ from dataclasses import dataclass
 from typing import Any
 
 import cloudpickle
-from numcodecs import Blosc
+import numpy as np
+import zstandard
 from threadpoolctl import threadpool_limits
 
 from tlprs_zarr import files
 from tlprs_zarr.errors import TlprsError
 from tlprs_zarr.faults import Fault, as_fault
-
-# Large tasks are mostly ascending 64-bit row numbers, which shrink well once shuffled.
-_CODEC = Blosc("lz4", shuffle=Blosc.SHUFFLE, typesize=8)
 
 # What this worker process knows of the jobs that use it.
 _lock = threading.Lock()
@@ -54,12 +52,18 @@ def stamps(paths: list[str]) -> list[Any]:
 
 def pack(function: Callable[..., Any], *arguments: Any) -> bytes:
     """A call as bytes, which neither the scheduler nor a worker of another version unpickles."""
-    return bytes(_CODEC.encode(cloudpickle.dumps((function, arguments))))
+    content = cloudpickle.dumps((function, arguments))
+    # Large tasks are mostly ascending 64-bit row numbers, which shrink well once shuffled.
+    return zstandard.compress(_transposed(content + bytes(-len(content) % 8), (-1, 8)), 1)
+
+
+def _transposed(content: bytes, shape: tuple[int, int]) -> bytes:
+    return np.frombuffer(content, np.uint8).reshape(shape).T.tobytes()
 
 
 def unpack_and_call(packed: bytes) -> tuple[str, Any]:
     """The call's result, or the error for the user. Dask would log an error that was raised."""
-    function, arguments = pickle.loads(_CODEC.decode(packed))
+    function, arguments = pickle.loads(_transposed(zstandard.decompress(packed), (8, -1)))
     try:
         return "result", function(*arguments)
     except Exception as error:

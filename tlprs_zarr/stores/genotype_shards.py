@@ -18,6 +18,7 @@ import zstandard
 from tlprs_zarr import files
 from tlprs_zarr.errors import TlprsError
 from tlprs_zarr.formats.genotypes.ranges import read_ranges
+from tlprs_zarr.kernels.checksums import are_intact
 from tlprs_zarr.kernels.genotypes import empty_tile
 from tlprs_zarr.kernels.runs import copy_runs
 from tlprs_zarr.stores.base import damaged
@@ -28,8 +29,6 @@ _SHARD_BYTES = 1 << 23
 _MOST_SHARD_VARIANTS = 16384
 _MOST_TILE_BYTES = 1 << 27
 _NO_CHUNK = 2**64 - 1
-# The CRC-32C of any message that is followed by its own.
-_INTACT = 0x48674BC7
 # Magic number, descriptor, content size and block header of a frame that holds its bytes as is.
 _PLAIN_HEADER = 12
 _CONCURRENT_SHARDS = 16
@@ -154,9 +153,8 @@ class ShardedCalls:
         except TlprsError:
             cause = "cut short" if files.exists(path) else "missing"
             raise damaged(self.url, f"the shard {key} is {cause}") from None
-        for start, stop in pairwise([0, *np.cumsum(lengths).tolist()]):
-            if google_crc32c.value(content[start:stop]) != _INTACT:
-                raise damaged(self.url, f"a chunk of {key} fails its checksum")
+        if not are_intact(content, np.concatenate([[0], np.cumsum(lengths)])):
+            raise damaged(self.url, f"a chunk of {key} fails its checksum")
         return content
 
 

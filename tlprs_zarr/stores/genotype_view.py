@@ -10,7 +10,7 @@ import numpy as np
 import xarray as xr
 
 from tlprs_zarr.kernels.genotypes import to_allele_pairs, unpack
-from tlprs_zarr.stores import base, genotypes
+from tlprs_zarr.stores import base, genotypes, zarr_io
 from tlprs_zarr.stores.genotype_shards import ShardedCalls, ShardReader
 
 _CHUNK_CALLS = 1 << 23
@@ -18,7 +18,7 @@ _SAMPLE_NAMES = {"iid": "sample_id", "fid": "sample_family_id"}
 
 
 def lazy_dataset(url: str, chunks: Mapping[str, int]) -> xr.Dataset:
-    stored = base.open_dataset(url, genotypes.KIND)
+    stored = zarr_io.open_dataset(url, genotypes.KIND)
     header = stored.attrs["tlprs"]
     batches, token = genotypes.batch_calls(url, header), base.digest([url, header])
     dosage = _dosages(batches, chunks, token)
@@ -27,7 +27,7 @@ def lazy_dataset(url: str, chunks: Mapping[str, int]) -> xr.Dataset:
     )
     dataset = stored.drop_dims(["samples", "sample_bytes", "table_bytes"], errors="ignore")
     for batch in header["batches"][1:]:
-        appended = base.open_dataset(f"{url}/{batch['folder']}", genotypes.APPENDED_KIND)
+        appended = zarr_io.open_dataset(f"{url}/{batch['folder']}", genotypes.APPENDED_KIND)
         for name in ("variant_copies", "variant_called"):
             dataset[name] = dataset[name] + appended[name]
         if "variant_allele" in appended:
@@ -76,6 +76,5 @@ def _sample_variables(url: str, header: Mapping[str, Any], people: int) -> dict[
 
 
 def _read_column(url: str, column: str, people: int) -> np.ndarray:
-    groups = genotypes.batch_groups(url, base.open_store(url, genotypes.KIND))
-    values = genotypes.read_people(groups)[column][:people]
+    values = genotypes.read_people(genotypes.batch_groups(url))[column][:people]
     return (values if column == "sex" else values.fill_null("")).to_numpy()

@@ -5,24 +5,20 @@ counts only once the root's header lists it. If its people are the first to name
 has a `variant_allele` that supersedes earlier ones.
 """
 
-import io
 from collections.abc import Mapping
-from dataclasses import asdict
 from functools import partial
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
 import polars as pl
-import zarr
-from zarr.codecs import Crc32cCodec, ShardingCodecIndexLocation, ZstdCodec
 
 from tlprs_zarr import files
 from tlprs_zarr.formats.genotypes.reader import Genotypes
 from tlprs_zarr.stores import base
 from tlprs_zarr.stores.base import Kind, Variable
+from tlprs_zarr.stores.columns import Columns
 from tlprs_zarr.stores.genotype_shards import Grid, ShardedCalls, ShardReader
-from tlprs_zarr.stores.texts import write_texts
-from tlprs_zarr.stores.variants import read_variants, write_variants
+from tlprs_zarr.stores.variants import read_variants
 
 if TYPE_CHECKING:
     import xarray as xr
@@ -52,54 +48,6 @@ def calls_name(has_dosages: bool) -> str:
     return "call_dosage_steps" if has_dosages else "call_packed"
 
 
-def create_calls(group: zarr.Group, url: str, grid: Grid) -> ShardedCalls:
-    """Declare the array that tasks will fill. Shards that an interrupted run has written stay."""
-    name = calls_name(grid.has_dosages)
-    if name not in group:
-        per_column = 1 if grid.has_dosages else 4
-        columns = grid.chunk_people // per_column
-        group.create_array(
-            name,
-            shape=(grid.variants, -(-grid.people // per_column)),
-            dtype=SCHEMA[name].dtype,
-            chunks=(grid.chunk_variants, columns),
-            shards={
-                "shape": (grid.shard_variants, columns),
-                "index_location": ShardingCodecIndexLocation.start,
-            },
-            compressors=[ZstdCodec(level=1), Crc32cCodec()],
-            dimension_names=SCHEMA[name].dimensions,
-            attributes={"comment": SCHEMA[name].comment},
-        )
-    return ShardedCalls(url, name, grid)
-
-
-def write_variant_table(group: zarr.Group, variants: pl.DataFrame) -> None:
-    write_variants(group, variants)
-    if "info" in variants.columns:
-        base.write_arrays(group, SCHEMA, {"variant_info": variants["info"].to_numpy()})
-
-
-def write_people(
-    group: zarr.Group, people: pl.DataFrame, copies: np.ndarray, called: np.ndarray
-) -> None:
-    """Write a batch's people, and each variant's counts among them."""
-    table = io.BytesIO()
-    people.write_parquet(table, statistics=False)
-    values = {
-        "sample_table": np.frombuffer(table.getbuffer(), np.uint8),
-        "variant_copies": copies,
-        "variant_called": called,
-    }
-    base.write_arrays(group, SCHEMA, values)
-    write_texts(group, SCHEMA, {"sample_id": people.select("iid")})
-
-
-def describe_batch(folder: str, grid: Grid, people: pl.DataFrame) -> dict[str, Any]:
-    """An entry of the header's `batches`. The root's folder is ''."""
-    return {"folder": folder, "grid": asdict(grid), "columns": people.columns}
-
-
 def appended_folders(url: str) -> set[str]:
     """The folders of appends, finished or not."""
     names = [name for name in files.children(url) if name.startswith(APPENDED_PREFIX)]
@@ -115,30 +63,30 @@ def batch_calls(url: str, header: Mapping[str, Any]) -> tuple[ShardedCalls, ...]
     )
 
 
-def batch_groups(url: str, root: zarr.Group) -> list[zarr.Group]:
-    folders = [f"{url}/{batch['folder']}" for batch in base.header_of(root)["batches"][1:]]
+def batch_groups(path: files.Path) -> list[Columns]:
+    root = Columns.open(path, KIND)
+    folders = [f"{root.url}/{batch['folder']}" for batch in root.header["batches"][1:]]
     for folder in folders:
         if not base.is_store(folder):
-            raise base.damaged(url, f"{files.base_name(folder)} is missing")
-    return [root, *(base.open_store(folder, APPENDED_KIND) for folder in folders)]
+            raise base.damaged(root.url, f"{files.base_name(folder)} is missing")
+    return [root, *(Columns.open(folder, APPENDED_KIND) for folder in folders)]
 
 
-def read_people(groups: list[zarr.Group]) -> pl.DataFrame:
-    tables = [pl.read_parquet(base.read_array(group, "sample_table").tobytes()) for group in groups]
+def read_people(groups: list[Columns]) -> pl.DataFrame:
+    tables = [pl.read_parquet(group.numbers("sample_table").tobytes()) for group in groups]
     return pl.concat(tables, how="diagonal", rechunk=True)
 
 
 def open_genotype_store(path: files.Path) -> Genotypes:
     """A store as a cohort. Its variants have two more columns, `copies` and `called`."""
-    url = files.absolute(path)
-    root = base.open_store(path, KIND)
-    header, groups = base.header_of(root), batch_groups(url, root)
+    groups = batch_groups(path)
+    url, header = groups[0].url, groups[0].header
     columns = {
-        name: sum(base.read_array(group, f"variant_{name}") for group in groups)
+        name: sum(group.numbers(f"variant_{name}") for group in groups)
         for name in ("copies", "called")
     }
-    if "variant_info" in root:
-        columns["info"] = base.read_array(root, "variant_info")
+    if "variant_info" in groups[0].arrays:
+        columns["info"] = groups[0].numbers("variant_info")
     batches = batch_calls(url, header)
     return Genotypes(
         name=files.shown(path),

@@ -18,9 +18,11 @@ import zarr
 from tlprs_zarr import files
 from tlprs_zarr.formats.panel import Panel
 from tlprs_zarr.kernels import triangles
-from tlprs_zarr.stores import base
+from tlprs_zarr.stores import base, zarr_io
 from tlprs_zarr.stores.base import Variable
-from tlprs_zarr.stores.variants import read_variants, write_block_index, write_variants
+from tlprs_zarr.stores.columns import Columns
+from tlprs_zarr.stores.variant_writing import write_block_index, write_variants
+from tlprs_zarr.stores.variants import read_variants
 
 if TYPE_CHECKING:
     import xarray as xr
@@ -76,13 +78,13 @@ class Batch:
             yield slice(*variants), slice(*pairs)
 
     def read(self, url: str, name: str) -> np.ndarray:
-        with base.checked(url, name):
+        with zarr_io.checked(url, name):
             pairs = slice(self.pair_start, self.pair_start + self.num_pairs)
-            return np.asarray(base.open_array(url, name)[pairs])
+            return np.asarray(zarr_io.open_array(url, name)[pairs])
 
     def write(self, url: str, name: str, values: np.ndarray) -> None:
         """Write what `allocate` made."""
-        array = base.open_array(url, name, writing=True)
+        array = zarr_io.open_array(url, name, writing=True)
         stop = min(self.pair_start + len(values), array.shape[0])
         array[self.pair_start : stop] = values[: stop - self.pair_start]
 
@@ -137,14 +139,14 @@ class LdStore:
 
     @classmethod
     def open(cls, url: files.Path) -> "LdStore":
-        group = base.open_store(url, KIND)
-        header, variants = base.header_of(group), read_variants(group)
+        group = Columns.open(url, KIND)
+        header, variants = group.header, read_variants(group)
         return cls(
             files.absolute(url),
             files.shown(url),
             variants,
-            base.read_array(group, "variant_allele_frequency")[:, 1].copy(),
-            np.r_[base.read_array(group, "block_start"), len(variants)],
+            group.numbers("variant_allele_frequency")[:, 1].copy(),
+            np.r_[group.numbers("block_start"), len(variants)],
             *(header[fact] for fact in _FACTS),
         )
 
@@ -166,7 +168,7 @@ class LdStore:
         """Make the arrays that tasks fill."""
         length = self.batches[-1].pair_start + self.batches[-1].num_pairs
         for name in pair_names(self.has_halves):
-            base.create_array(group, name, SCHEMA[name], [length], [min(length, _CHUNK_PAIRS)])
+            zarr_io.create_array(group, name, SCHEMA[name], [length], [min(length, _CHUNK_PAIRS)])
 
     def finish(self, group: zarr.Group, input_fate: np.ndarray) -> None:
         """Write the tables, and mark the store as complete."""
@@ -178,8 +180,8 @@ class LdStore:
             "block_pair_start": np.array(starts),
             "input_variant_fate": input_fate,
         }
-        base.write_arrays(group, SCHEMA, values)
-        base.finish_store(group, **{fact: getattr(self, fact) for fact in _FACTS})
+        zarr_io.write_arrays(group, SCHEMA, values)
+        zarr_io.finish_store(group, **{fact: getattr(self, fact) for fact in _FACTS})
 
 
 _FACTS = ("panel_size", "has_halves", "build", "fates", "fingerprint")
@@ -194,7 +196,7 @@ def fingerprint(variants: pl.DataFrame, frequency: np.ndarray) -> str:
 
 def open_ld(url: files.Path) -> "xr.Dataset":
     """Open an LD store as a lazy Dataset with sgkit's names. See `ld_matrix` for one block."""
-    return base.open_dataset(url, KIND)
+    return zarr_io.open_dataset(url, KIND)
 
 
 def ld_matrix(dataset: "xr.Dataset", block: int) -> "xr.DataArray":

@@ -7,7 +7,7 @@ import numpy as np
 import polars as pl
 
 from tlprs_zarr import files
-from tlprs_zarr.stores import base
+from tlprs_zarr.stores import base, zarr_io
 from tlprs_zarr.stores.base import Variable
 from tlprs_zarr.stores.header import Header
 from tlprs_zarr.stores.variants import SCHEMA as VARIANT_VARIABLES
@@ -67,13 +67,13 @@ def model_dataset(
 
 
 def write_model(url: str, model: "xr.Dataset") -> None:
-    group = base.create_store(url, KIND, {**model.attrs["tlprs"], "complete": False})
+    group = zarr_io.create_store(url, KIND, {**model.attrs["tlprs"], "complete": False})
     arrays = {str(name): array.values for name, array in model.items()}
-    base.write_arrays(group, {name: _variable(name, arrays[name]) for name in arrays}, arrays)
-    base.finish_store(group)
+    zarr_io.write_arrays(group, {name: _variable(name, arrays[name]) for name in arrays}, arrays)
+    zarr_io.finish_store(group)
 
 
 def open_model(url: files.Path) -> "xr.Dataset":
     """Open the result of `fit` or `pretrain` as a lazy Dataset, given its folder or model.zarr."""
     inner = f"{files.absolute(url)}/model.zarr"
-    return base.open_dataset(inner if base.is_store(inner) else url, KIND)
+    return zarr_io.open_dataset(inner if base.is_store(inner) else url, KIND)

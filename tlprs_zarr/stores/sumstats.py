@@ -11,10 +11,10 @@ import zarr
 from tlprs_zarr import files
 from tlprs_zarr.errors import TlprsError
 from tlprs_zarr.formats.fates import Fate
-from tlprs_zarr.stores import base
+from tlprs_zarr.stores import base, zarr_io
 from tlprs_zarr.stores.base import Variable
 from tlprs_zarr.stores.ld import LdStore
-from tlprs_zarr.stores.variants import write_block_index, write_variants
+from tlprs_zarr.stores.variant_writing import write_block_index, write_variants
 
 if TYPE_CHECKING:
     import xarray as xr
@@ -67,8 +67,8 @@ def write_statistics(
         "variant_fate": statistics.fate,
         "row_fate": statistics.row_fate,
     }
-    base.write_arrays(group, SCHEMA, values)
-    base.finish_store(
+    zarr_io.write_arrays(group, SCHEMA, values)
+    zarr_io.finish_store(
         group,
         ld_fingerprint=panel.fingerprint,
         fate_names=[fate.name.lower() for fate in Fate],
@@ -88,19 +88,19 @@ def require_same_panel(header: Mapping[str, Any], name: str, panel: LdStore) -> 
 
 
 def read_statistics(url: files.Path, panel: LdStore) -> MatchedStatistics:
-    group = base.open_store(url, KIND)
-    header = base.header_of(group)
+    group = zarr_io.open_store(url, KIND)
+    header = zarr_io.header_of(group)
     require_same_panel(header, files.shown(url), panel)
     ids = panel.variants["id"]
     if header["has_new_ids"]:
-        ids = pl.Series("id", base.read_array(group, "variant_id").tolist(), pl.String)
+        ids = pl.Series("id", zarr_io.read_array(group, "variant_id").tolist(), pl.String)
     is_new = ids.ne_missing(panel.variants["id"]) & (ids != ".")
     return MatchedStatistics(
-        z=base.read_array(group, "variant_z"),
-        n=base.read_array(group, "variant_sample_size"),
-        frequency=base.read_array(group, "variant_gwas_frequency"),
-        fate=base.read_array(group, "variant_fate"),
-        row_fate=base.read_array(group, "row_fate"),
+        z=zarr_io.read_array(group, "variant_z"),
+        n=zarr_io.read_array(group, "variant_sample_size"),
+        frequency=zarr_io.read_array(group, "variant_gwas_frequency"),
+        fate=zarr_io.read_array(group, "variant_fate"),
+        row_fate=zarr_io.read_array(group, "row_fate"),
         ids=pl.select(pl.when(is_new).then(ids)).to_series(),
         report=header["report"],
         z_from_p=header["z_from_p"],
@@ -113,4 +113,4 @@ def open_sumstats(url: files.Path) -> "xr.Dataset":
 
     Its variants are those of the LD store. `attrs['tlprs']['report']` describes the match.
     """
-    return base.open_dataset(url, KIND)
+    return zarr_io.open_dataset(url, KIND)

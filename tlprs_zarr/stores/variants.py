@@ -4,12 +4,11 @@ from typing import Any
 
 import numpy as np
 import polars as pl
-import zarr
 
 from tlprs_zarr import files
 from tlprs_zarr.formats.variants import VARIANT_SCHEMA
-from tlprs_zarr.stores.base import ROWS_PER_CHUNK, Variable, read_array, url_of, write_arrays
-from tlprs_zarr.stores.texts import read_texts, write_texts
+from tlprs_zarr.stores.base import ROWS_PER_CHUNK, Variable
+from tlprs_zarr.stores.columns import Columns
 
 SCHEMA = {
     "contig_id": Variable(("contigs",), str, "Chromosome names"),
@@ -22,7 +21,7 @@ SCHEMA = {
 }
 
 
-def _columns(variants: pl.DataFrame) -> tuple[dict[str, np.ndarray], dict[str, pl.DataFrame]]:
+def split_arrays(variants: pl.DataFrame) -> tuple[dict[str, np.ndarray], dict[str, pl.DataFrame]]:
     """The arrays, apart from the long ones of text; and those."""
     text = variants.select(pl.col("id", "chrom", "other_allele", "effect_allele").fill_null("."))
     contigs = text["chrom"].unique(maintain_order=True)
@@ -45,35 +44,19 @@ def _to_numpy(texts: pl.DataFrame) -> np.ndarray:
 
 
 def variant_arrays(variants: pl.DataFrame) -> dict[str, np.ndarray]:
-    arrays, texts = _columns(variants)
+    arrays, texts = split_arrays(variants)
     return arrays | {name: _to_numpy(table) for name, table in texts.items()}
 
 
-def write_variants(group: zarr.Group, variants: pl.DataFrame) -> None:
-    arrays, texts = _columns(variants)
-    write_arrays(group, SCHEMA, arrays)
-    write_texts(group, SCHEMA, texts)
-
-
-def write_alleles(group: zarr.Group, variants: pl.DataFrame) -> None:
-    write_texts(group, SCHEMA, {"variant_allele": _columns(variants)[1]["variant_allele"]})
-
-
-def write_block_index(group: zarr.Group, bounds: np.ndarray) -> None:
-    """`bounds` has each block's first variant, and then the number of variants."""
-    block = np.repeat(np.arange(len(bounds) - 1, dtype=np.int32), np.diff(bounds))
-    write_arrays(group, SCHEMA, {"block_start": bounds[:-1], "variant_block": block})
-
-
-def read_variants(*groups: zarr.Group) -> pl.DataFrame:
+def read_variants(*groups: Columns) -> pl.DataFrame:
     """The table of a store. An array in a later group supersedes the first group's."""
 
     def read(name: str) -> Any:
-        group = next(one for one in reversed(groups) if one is groups[0] or name in one)
-        return (read_texts if SCHEMA[name].dtype is str else read_array)(group, name)
+        group = next(one for one in reversed(groups) if one is groups[0] or name in one.arrays)
+        return group.texts(name) if SCHEMA[name].dtype is str else group.numbers(name)
 
     names = ("variant_id", "variant_contig", "variant_position", "variant_allele", "contig_id")
-    ids, contig, position, alleles, contigs = files.at_once(url_of(groups[0].store), read, names)
+    ids, contig, position, alleles, contigs = files.at_once(groups[0].url, read, names)
     columns = {
         "id": ids[:, 0],
         "chrom": contigs[:, 0].gather(contig),

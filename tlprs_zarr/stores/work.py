@@ -4,16 +4,12 @@ import io
 from collections.abc import Mapping
 from dataclasses import dataclass
 
-import google_crc32c
 import numpy as np
 from numpy.lib.format import read_array, write_array
 
 from tlprs_zarr import files
 from tlprs_zarr.errors import TlprsError
-
-
-def _checksum(content: bytes | memoryview) -> bytes:
-    return int(google_crc32c.value(np.frombuffer(content, np.uint8))).to_bytes(4, "little")
+from tlprs_zarr.stores.columns import checksum
 
 
 @dataclass(frozen=True)
@@ -29,12 +25,12 @@ class WorkStore:
         bundle = io.BytesIO()
         for array in [np.array(list(arrays), str), *arrays.values()]:
             write_array(bundle, np.asanyarray(array), allow_pickle=False)
-        bundle.write(_checksum(bundle.getbuffer()))
+        bundle.write(checksum(bundle.getbuffer()))
         files.write_bytes(f"{self.url}/{name}", bundle.getbuffer())
 
     def get(self, name: str) -> dict[str, np.ndarray]:
         content = files.read_if_present(f"{self.url}/{name}") or b""
-        if len(content) <= 4 or _checksum(memoryview(content)[:-4]) != content[-4:]:
+        if len(content) <= 4 or checksum(memoryview(content)[:-4]) != content[-4:]:
             raise TlprsError(
                 f"{files.shown(self.url)}: the work file {name} is missing or damaged. "
                 "Repeat the command."

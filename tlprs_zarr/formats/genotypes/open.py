@@ -6,14 +6,12 @@ from contextlib import suppress
 
 from tlprs_zarr import files
 from tlprs_zarr.errors import TlprsError
-from tlprs_zarr.formats.genotypes.bgen import open_bgen
 from tlprs_zarr.formats.genotypes.combine import combine
 from tlprs_zarr.formats.genotypes.dataset import open_vcf_zarr
 from tlprs_zarr.formats.genotypes.pgen import open_pgen
 from tlprs_zarr.formats.genotypes.plink1 import open_plink1
 from tlprs_zarr.formats.genotypes.quality import keep_well_imputed
 from tlprs_zarr.formats.genotypes.reader import Genotypes
-from tlprs_zarr.formats.genotypes.vcf import open_vcf
 from tlprs_zarr.formats.text import expand
 from tlprs_zarr.messages import log
 
@@ -107,10 +105,14 @@ def _open(path: str, sample: str | None) -> Genotypes:
         pvar = _first_present(prefix, (".pvar", ".pvar.zst", ".bim"))
         return open_pgen(path, pvar, _first_present(prefix, (".psam", ".fam")))
     if suffix == "bgen":
+        from tlprs_zarr.formats.genotypes.bgen import open_bgen
+
         own = f"{prefix}.sample"
         # A file's own people come before those that were listed for another.
         is_for_all = sample and not files.exists(_main_file(sample))
         return open_bgen(path, own if not is_for_all and files.exists(own) else sample)
     if suffix in ("vcz", "zarr") or files.is_folder(path):
         return open_vcf_zarr(path)
+    from tlprs_zarr.formats.genotypes.vcf import open_vcf
+
     return open_vcf(path)

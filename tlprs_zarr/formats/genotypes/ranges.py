@@ -10,7 +10,7 @@ from numba.core.typing import signature
 
 from tlprs_zarr import files
 from tlprs_zarr.errors import TlprsError
-from tlprs_zarr.kernels.jit import kernel
+from tlprs_zarr.kernels.jit import brief_kernel, kernel
 
 # Reading through a gap this small is cheaper than another system call or request.
 _FREE_GAP = 4096
@@ -95,7 +95,7 @@ def batches(sizes: np.ndarray, limit: int) -> Iterator[slice]:
         start = stop
 
 
-@kernel
+@brief_kernel
 def _spans(starts: np.ndarray, stops: np.ndarray, joined: np.ndarray, limit: int) -> np.ndarray:
     """The first range of each span that is read at once, and then the number of ranges."""
     firsts = np.empty(len(starts) + 1, np.int64)

@@ -10,9 +10,9 @@ from tlprs_zarr.kernels.runs import copy_runs
 def score_tile(tile, people, weights, frequency):
     """Up to one bank of scores, as the pipeline rounds and adds them."""
     scores = weights.shape[1]
-    units = scoring.choose_units(2 * np.abs(weights))
+    units = scoring.choose_units(weights, np.full(len(weights), 2.0))
     slope = np.zeros((len(weights), scoring.bank_width(scores)), np.int32)
-    slope[:, :scores] = scoring.whole_units(weights, units)
+    slope[:, :scores] = scoring.whole_units(weights, np.ones(len(weights)), units)
     totals = scoring.new_totals(people, slope.shape[1])
     fill = scoring.fill_dosages(frequency)[:, None]
     scoring.add_tile(totals, tile, np.arange(len(tile)), slope, fill)

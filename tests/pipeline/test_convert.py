@@ -217,7 +217,7 @@ def test_an_interrupted_append_leaves_the_store_and_can_be_repeated(store, tmp_p
 
     before, source = contents(store), newcomers(tmp_path / "new", CALLS[:, :9])
     with pytest.MonkeyPatch.context() as patch, pytest.raises(failure):
-        patch.setattr("tlprs_zarr.stores.genotypes.write_people", fail)
+        patch.setattr("tlprs_zarr.stores.genotype_writing.write_people", fail)
         convert(source, out=store, append=True)
     assert before.items() <= contents(store).items()
     assert failure is KeyboardInterrupt or contents(store) == before

@@ -50,4 +50,9 @@ def count_fates(fate: np.ndarray) -> dict[str, int]:
     # Most rows of a large file are absent, and bincount would widen them all to 64 bits.
     counts = np.bincount(fate[fate != np.uint8(Fate.ABSENT)], minlength=len(Fate))
     counts[Fate.ABSENT] = len(fate) - counts.sum()
+    return name_counts(counts)
+
+
+def name_counts(counts: np.ndarray) -> dict[str, int]:
+    """The same, from a count for each fate."""
     return {kind.name.lower(): int(counts[kind]) for kind in Fate if counts[kind]}

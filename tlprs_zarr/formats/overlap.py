@@ -5,8 +5,9 @@ from typing import Any
 import numpy as np
 
 from tlprs_zarr.errors import TlprsError
-from tlprs_zarr.formats.fates import REASONS, Fate, count_fates
+from tlprs_zarr.formats.fates import REASONS, Fate, count_fates, name_counts
 from tlprs_zarr.formats.matching import Match
+from tlprs_zarr.kernels.matching import tally
 
 MIN_OVERLAP = 0.75
 # An array and HapMap3 share about a quarter of their variants, which is still worth fitting.
@@ -21,20 +22,6 @@ _ADVICE = {
 }
 
 
-def _selected(match: Match, weight: np.ndarray | None) -> tuple[np.ndarray, np.ndarray]:
-    """Fates and chromosomes of the rows that count: with weights, those that are not zero."""
-    if weight is None or not np.any(weight != 0):
-        return match.fate, match.chrom
-    counted = (weight != 0) | (match.fate == Fate.UNUSABLE)
-    return match.fate[counted], match.chrom[counted]
-
-
-def _count(codes: np.ndarray, size: int) -> np.ndarray:
-    # In pieces, because bincount widens its input to 64 bits.
-    pieces = np.array_split(codes, len(codes) // 2**20 + 1)
-    return np.sum([np.bincount(piece, minlength=size) for piece in pieces], axis=0)
-
-
 def _share(part: float, whole: float) -> float:
     return float(part / whole) if whole else 0.0
 
@@ -45,45 +32,70 @@ def describe(match: Match, weight: np.ndarray | None = None) -> dict[str, Any]:
     `weight` has one score's weight for each row. Rows where it is zero are not part of that
     score. A repeat of another row is neither matched nor lost in the shares.
     """
-    panel, size = match.panel, len(match.panel.chromosomes)
-    fate, chrom = _selected(match, weight)
-    fates = count_fates(fate)
-    columns = {
-        "rows": _count(chrom, size),
-        "matched": _count(chrom[fate == np.uint8(Fate.MATCHED)], size),
-        "panel_variants": panel.chromosome_sizes,
-    }
-    chromosomes: dict[int, dict[str, float]] = {
-        code: {name: int(counts[code]) for name, counts in columns.items()}
-        for code in [*range(1, size), 0]
-        if columns["rows"][code] or (weight is None and columns["panel_variants"][code])
-    }
-    matched = fates.get("matched", 0)
+    if weight is not None:
+        return describe_scores(match, np.asarray(weight, np.float64)[:, None])[0]
+    by_fate, by_chrom = _tallies(match, np.broadcast_to(1.0, (len(match.fate), 1)))
+    counts = by_fate[:, :, 0, 0]
+    return _report(match, counts.sum(axis=1), by_chrom[:, :, 0, 0], counts[:, 1].sum(), None)
+
+
+def describe_scores(match: Match, weights: np.ndarray) -> list[dict[str, Any]]:
+    """`describe` for each column of float64 weights."""
+    by_fate, by_chrom = _tallies(match, np.ascontiguousarray(weights))
+    # A row that could not be read may have had a weight in any score.
+    unusable = np.flatnonzero(match.fate == np.uint8(Fate.UNUSABLE))
+    size, reports = len(by_chrom), []
+    for score in range(weights.shape[1]):
+        fates, rows = by_fate[:, :, 0, score].sum(axis=1), by_chrom[:, :, 0, score].copy()
+        added = unusable[weights[unusable, score] == 0] if fates.any() else slice(None)
+        fates += np.bincount(match.fate[added], minlength=len(Fate))
+        places = 2 * match.chrom[added].astype(np.int64) + (match.fate[added] == Fate.MATCHED)
+        rows += np.bincount(places, minlength=2 * size).reshape(size, 2)
+        swapped = by_fate[:, 1, 0, score].sum()
+        reports.append(_report(match, fates, rows, swapped, by_chrom[:, :, 1, score]))
+    return reports
+
+
+def _tallies(match: Match, weights: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+    """By fate and whether swapped; by chromosome and whether matched."""
+    is_matched, repeats = (match.fate == np.uint8(one) for one in (Fate.MATCHED, Fate.REPEATED_ROW))
+    return (
+        tally(match.fate, len(Fate), match.swapped, weights, repeats),
+        tally(match.chrom, len(match.panel.chromosomes), is_matched, weights, repeats),
+    )
+
+
+def _report(
+    match: Match, fates: np.ndarray, rows: np.ndarray, swapped: float, amounts: np.ndarray | None
+) -> dict[str, Any]:
+    """`rows` and `amounts` of weight are by chromosome and whether matched."""
+    panel, total, matched = match.panel, int(fates.sum()), int(fates[Fate.MATCHED])
     report = {
         "name": match.name,
-        "rows": len(fate),
+        "rows": total,
         "matched": matched,
-        "share": _share(matched, len(fate) - fates.get("repeated_row", 0)),
+        "share": _share(matched, total - fates[Fate.REPEATED_ROW]),
         "panel_variants": panel.variants.height,
         "key": match.key,
         "strand": match.strand,
-        "swapped": int(
-            np.count_nonzero(match.swapped if weight is None else match.swapped & (weight != 0))
-        ),
+        "swapped": int(swapped),
         "frequency_agreement": match.frequency_agreement,
-        "fates": fates,
+        "fates": name_counts(fates),
     }
-    if weight is not None:
-        amount = np.abs(np.nan_to_num(weight)) * (match.fate != Fate.REPEATED_ROW)
-        whole = np.bincount(match.chrom, amount, size)
-        found = np.bincount(match.chrom, amount * (match.fate == Fate.MATCHED), size)
-        report["weight_share"] = (
-            _share(found.sum(), whole.sum()) if whole.any() else report["share"]
-        )
-        for code, facts in chromosomes.items():
-            facts["weight_share"] = _share(found[code], whole[code])
-    names = panel.chromosomes
-    return report | {"chromosomes": {names[code]: facts for code, facts in chromosomes.items()}}
+    if amounts is not None:
+        whole = amounts.sum()
+        report["weight_share"] = _share(amounts[:, 1].sum(), whole) if whole else report["share"]
+    chromosomes: dict[str, dict[str, float]] = {}
+    counts, sizes = rows.astype(int).tolist(), panel.chromosome_sizes
+    for code in [*range(1, len(counts)), 0]:
+        if any(counts[code]) or (amounts is None and sizes[code]):
+            facts = {"rows": sum(counts[code]), "matched": counts[code][1]}
+            facts["panel_variants"] = int(sizes[code])
+            if amounts is not None:
+                lost, found = amounts[code].tolist()
+                facts["weight_share"] = _share(found, lost + found)
+            chromosomes[panel.chromosomes[code]] = facts
+    return report | {"chromosomes": chromosomes}
 
 
 def summarise(report: dict[str, Any]) -> str:

@@ -10,6 +10,7 @@ from tlprs_zarr import files
 from tlprs_zarr.formats.parquet import write_parquet
 
 _FORMULA_STARTS = r"^([=+\-@\t\r])"
+_CHUNK_CELLS = 1 << 16
 
 
 def as_text(name: str) -> str:
@@ -41,6 +42,8 @@ def write_table(
         if number == 0:
             header = guarded(pl.Series(block.columns)).to_frame().transpose()
             header.write_csv(text, separator=separator(path), include_header=False)
+        # Polars formats each chunk of a frame in a thread of its own.
+        block = pl.concat(block.iter_slices(_CHUNK_CELLS // block.width + 1), rechunk=False)
         block.write_csv(text, separator=separator(path), include_header=False, null_value="NA")
         is_gzip = files.base_name(path).lower().endswith(".gz")
         write(gzip.compress(text.getbuffer(), 1, mtime=0) if is_gzip else text.getvalue())

@@ -266,9 +266,11 @@ class _Part:
                 weights = (by_dosage[:, 2:] - by_dosage[:, :1]) / 2
                 by_dosage[np.isnan(by_dosage).any(axis=1)] = 0
             is_absent = np.isnan(weights)
-            self._check_alleles(written, is_simple & pl.Series((np.abs(weights) > 0).any(axis=1)))
+            if is_absent.any():
+                weights = np.where(is_absent, 0.0, weights)
+            self._check_alleles(written, is_simple & pl.Series(np.any(weights, axis=1)))
             variants = _variants(rows, is_simple & pl.Series(~is_absent.all(axis=1)))
-            yield variants, np.where(is_absent, 0.0, weights), by_dosage
+            yield variants, weights, by_dosage
 
     def _weights(self, written: pl.DataFrame) -> np.ndarray:
         """(rows, scores), with NaN for none."""

@@ -121,3 +121,21 @@ def compare_alleles(
         if is_snp[pair]:
             reverse[pair] = _fit((5 - effect) % 5, (5 - other) % 5, first, second)
     return forward, reverse, is_snp
+
+
+@kernel
+def tally(
+    groups: np.ndarray, size: int, marked: np.ndarray, weights: np.ndarray, skipped: np.ndarray
+) -> np.ndarray:
+    """Sums by (group, whether marked, measure, score) over rows with (rows, scores) weights.
+
+    The measures are the number of weights that are not zero, and their sizes unless `skipped`.
+    """
+    sums = np.zeros((size, 2, 2, weights.shape[1]))
+    for row in range(len(weights)):
+        group, mark, share = groups[row], np.int64(marked[row]), 1.0 - skipped[row]
+        for score in range(weights.shape[1]):
+            weight = weights[row, score]
+            sums[group, mark, 0, score] += weight != 0
+            sums[group, mark, 1, score] += abs(weight) * share if weight == weight else 0.0
+    return sums

@@ -24,17 +24,40 @@ LANES, WIDE_LANES = 16, 64
 _WEIGHTS_PER_INT32 = 256
 
 
-def choose_units(sizes: np.ndarray) -> np.ndarray:
-    """Each score's unit, a power of two, from the (variants, scores) most that a variant adds."""
-    total, count = sizes.sum(axis=0), np.count_nonzero(sizes, axis=0)
+def choose_units(values: np.ndarray, reach: np.ndarray) -> np.ndarray:
+    """Each score's unit, a power of two. A variant adds at most its value times its `reach`."""
+    total, count, largest = _measure(np.ascontiguousarray(values), reach)
     window = total * np.clip(_WEIGHTS_PER_INT32 / np.maximum(count, 1), 2.0**-17, 1)
     # The margin covers rounding, and keeps round numbers away from a change of unit.
-    span = 1.003 * np.maximum(window, sizes.max(axis=0, initial=0))
+    span = 1.003 * np.maximum(window, largest)
     return np.ldexp(1.0, np.maximum(np.frexp(span)[1] - 31, -900))
 
 
-def whole_units(values: np.ndarray, units: np.ndarray) -> np.ndarray:
-    return np.rint(values / units).astype(np.int32)
+@kernel
+def _measure(values: np.ndarray, reach: np.ndarray) -> np.ndarray:
+    facts = np.zeros((3, values.shape[1]))
+    total, count, largest = facts[0], facts[1], facts[2]
+    for row in range(len(values)):
+        for score in range(values.shape[1]):
+            size = abs(values[row, score]) * reach[row]
+            total[score] += size
+            count[score] += size != 0
+            largest[score] = max(largest[score], size)
+    return facts
+
+
+def whole_units(values: np.ndarray, factor: np.ndarray, units: np.ndarray) -> np.ndarray:
+    """Int32 (variants, scores): the values, each times its variant's `factor`, in units."""
+    whole = np.empty(values.shape, np.int32)
+    _round(np.ascontiguousarray(values), factor, 1 / units, whole)
+    return whole
+
+
+@kernel
+def _round(values: np.ndarray, factor: np.ndarray, scales: np.ndarray, whole: np.ndarray) -> None:
+    for row in range(len(values)):
+        for score in range(values.shape[1]):
+            whole[row, score] = np.rint(values[row, score] * factor[row] * scales[score])
 
 
 def fill_dosages(frequency: np.ndarray) -> np.ndarray:

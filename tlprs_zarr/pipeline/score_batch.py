@@ -1,6 +1,6 @@
 """The scores of one run: which weight files overlap enough, and what stands in for no call."""
 
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import Any
 
@@ -10,7 +10,7 @@ import polars as pl
 from tlprs_zarr import files
 from tlprs_zarr.errors import TlprsError
 from tlprs_zarr.formats.matching import Match, Panel, match_weights
-from tlprs_zarr.formats.overlap import describe, require_overlap, summarise
+from tlprs_zarr.formats.overlap import describe, describe_scores, require_overlap, summarise
 from tlprs_zarr.formats.weights import Weights
 from tlprs_zarr.kernels.scoring import FILL_ONE, fill_dosages
 from tlprs_zarr.messages import log
@@ -91,8 +91,14 @@ class Batch:
         own = matches[COHORT]
         if FREQUENCIES in matches and STANDARD not in matches and (own.index >= 0).any():
             require_overlap(matches[FREQUENCIES], describe(matches[FREQUENCIES]), 0)
+        sizes = weights.values
+        if weights.dosage_values is not None:
+            sizes = np.ptp(weights.dosage_values, axis=1, keepdims=True)
+        judges = [matches[role] for role in (COHORT, STANDARD) if role in matches]
+        reports = zip(*(describe_scores(match, sizes) for match in judges), strict=True)
         scores = [
-            self._judge(weights, column, matches) for column in range(len(weights.score_names))
+            self._judge(weights, name, judges, pair)
+            for name, pair in zip(weights.score_names, reports, strict=True)
         ]
         matched = None
         if columns := [column for column, facts in enumerate(scores) if "reason" not in facts]:
@@ -123,20 +129,17 @@ class Batch:
             weights, panel, ambiguous="keep_unless_flipped", chain=self.chain, duplicates="add"
         )
 
-    def _judge(self, weights: Weights, column: int, matches: Mapping[str, Match]) -> dict[str, Any]:
-        weight = np.ascontiguousarray(weights.values[:, column])
-        if weights.dosage_values is not None:
-            weight = np.ptp(weights.dosage_values, axis=1)
-        reports = {
-            role: describe(matches[role], weight) for role in (COHORT, STANDARD) if role in matches
-        }
-        facts = reports[COHORT] | {"name": weights.score_names[column], "file": weights.name}
+    def _judge(
+        self, weights: Weights, name: str, matches: list[Match], reports: Sequence[dict[str, Any]]
+    ) -> dict[str, Any]:
+        """A score's facts, from how it meets the cohort and any reference."""
+        facts = reports[0] | {"name": name, "file": weights.name}
         facts |= {
             key: weights.metadata[key] for key in _CARRIED_METADATA if key in weights.metadata
         }
         try:
-            for role, report in reports.items():
-                require_overlap(matches[role], report, self.min_overlap)
+            for match, report in zip(matches, reports, strict=True):
+                require_overlap(match, report, self.min_overlap)
         except TlprsError as error:
             return facts | {"reason": str(error)}
         return facts

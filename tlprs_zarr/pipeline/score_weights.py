@@ -113,37 +113,27 @@ def round_weights(weights: Weights, match: Match, columns: list[int]) -> Rounded
     """Round some of a file's scores. The units do not depend on which variants the cohort has."""
     chromosomes = np.array(match.panel.chromosomes, object)
     on_y, on_mt = ((chromosomes == name)[match.chrom] for name in ("Y", "MT"))
-    is_void, is_haploid = np.isin(match.fate, _VOID)[:, None], (on_y | on_mt)[:, None]
+    counts, is_haploid = 1.0 - np.isin(match.fate, _VOID), on_y | on_mt
     base = bend = None
     if weights.dosage_values is None:
-        # Tiles count a haploid call twice.
-        units, slope = _round_additive(
-            weights.values, columns, np.where(is_haploid, 0.5, 1), is_void
-        )
+        factor = counts * np.where(is_haploid, 0.5, 1)  # Tiles count a haploid call twice.
+        units = scoring.choose_units(weights.values, 2 * factor)
+        slope = scoring.whole_units(weights.values, factor, units)
+        if len(columns) < len(units):
+            units, slope = units[columns], slope.take(columns, axis=1)
     else:
-        none, one, two = np.hsplit(np.where(is_void, 0, weights.dosage_values), 3)
-        rise = (np.where(is_haploid, one, two) - none) / 2
-        peak = np.where(is_haploid, 0, one - none - rise)
-        units = scoring.choose_units(np.abs(none) + 2 * np.abs(rise) + np.abs(peak))
-        base, slope, bend = (scoring.whole_units(part, units) for part in (none, rise, peak))
+        none, one, two = np.hsplit(weights.dosage_values, 3)
+        rise = (np.where(is_haploid[:, None], one, two) - none) / 2
+        peak = np.where(is_haploid[:, None], 0, one - none - rise)
+        units = scoring.choose_units(np.abs(none) + 2 * np.abs(rise) + np.abs(peak), counts)
+        base, slope, bend = (
+            scoring.whole_units(part, counts, units) for part in (none, rise, peak)
+        )
     has_weight = np.any([part.any(axis=1) for part in (base, slope, bend) if part is not None], 0)
     frequency = weights.variants["frequency"].cast(pl.Float64).to_numpy()
     frequency = np.where((frequency >= 0) & (frequency <= 1), frequency, np.nan)
     facts = on_y & has_weight, has_weight, frequency
     return RoundedWeights(weights.name, weights.identity, units, slope, base, bend, *facts)
-
-
-def _round_additive(
-    values: np.ndarray, columns: list[int], factor: np.ndarray, is_void: np.ndarray
-) -> tuple[np.ndarray, np.ndarray]:
-    units, slope = np.empty(len(columns)), np.empty((len(values), len(columns)), np.int32)
-    step = max(_CELLS_AT_ONCE // len(values), 1)
-    for part in (slice(first, first + step) for first in range(0, len(columns), step)):
-        own = values[:, columns[part]] * factor
-        own[is_void[:, 0]] = 0
-        units[part] = scoring.choose_units(2 * np.abs(own))
-        slope[:, part] = scoring.whole_units(own, units[part])
-    return units, slope
 
 
 def unmatched_rows(weights: Weights, match: Match) -> pl.DataFrame:

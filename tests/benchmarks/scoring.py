@@ -33,7 +33,20 @@ def tlprs(*arguments, out):
 
 
 def score(source, weights, *options):
+    weights.with_suffix(".tsv").unlink(missing_ok=True)
     return tlprs("score", source, "--weights", weights, *options, out=weights.with_suffix(".tsv"))
+
+
+def race(rounds, peer, raw, store, weights, scores):
+    """Cells for the median times of plink2 and of ours, which take turns on cached files."""
+    times = []
+    for _ in range(rounds):
+        cache([Path(f"{raw}{suffix}") for suffix in (".bed", ".pgen")])
+        own = [plink2_score([peer, raw], weights, scores), score(raw, weights).seconds]
+        cache(store.rglob("*"))
+        times.append([*own, score(store, weights).seconds])
+    theirs, from_raw, stored = np.median(times, axis=0)
+    return [f"{theirs:.2f} s", *(f"{one:.2f} s, {theirs / one:.1f}x" for one in (stored, from_raw))]
 
 
 def plink2_score(source, weights, scores, megabytes=4000):
@@ -51,9 +64,9 @@ def folder_bytes(folder):
     return sum(path.stat().st_size for path in folder.rglob("*") if path.is_file())
 
 
-def cached_read_seconds(folder):
-    """The time that the threads take just to read a folder's files, once they are cached."""
-    paths = [path for path in folder.rglob("*") if path.is_file()]
+def cache(paths):
+    """Read files, which a machine may have dropped from its cache. Returns the threads' time."""
+    paths = [path for path in paths if path.is_file()]
 
     def read(own):
         buffer = bytearray(1 << 20)
@@ -63,15 +76,18 @@ def cached_read_seconds(folder):
                     pass
 
     with ThreadPoolExecutor(THREADS) as pool:
-        for _ in range(2):
-            start = time.perf_counter()
-            list(pool.map(read, [paths[thread::THREADS] for thread in range(THREADS)]))
+        start = time.perf_counter()
+        list(pool.map(read, [paths[thread::THREADS] for thread in range(THREADS)]))
     return time.perf_counter() - start
+
+
+def cached_read_seconds(folder):
+    return min(cache(folder.rglob("*")) for _ in range(3))
 
 
 def kernel_seconds(tile, people, scores, calls):
     """The time that the threads' kernels would take for so many calls, on a tile in cache."""
-    width = scoring.bank_width(min(scores, scoring.LANES))
+    width = scoring.bank_width(min(scores, scoring.WIDE_LANES))
     slope, fill = np.ones((len(tile), width), np.int32), np.zeros((len(tile), 1), np.int32)
     totals, times = scoring.new_totals(people, width), []
     for _ in range(10):
@@ -85,7 +101,13 @@ def warm_up(folder):
     """Compile the kernels. Returns the time of a job with next to nothing to do."""
     bed, weights = big_cohorts.write_bed(folder / "tiny", 400, 400), folder / "tiny.weights"
     tlprs("convert", bed, out=folder / "tiny.zarr")
-    for scores, source in ((16, bed), (1, folder / "tiny.zarr"), (1, folder / "tiny.zarr")):
+    for scores, source in (
+        (4, bed),
+        (16, bed),
+        (64, bed),
+        (1, folder / "tiny.zarr"),
+        (1, folder / "tiny.zarr"),
+    ):
         big_cohorts.write_scores(weights, big_cohorts.variant_table(400), scores)
         seconds = score(source, weights).seconds
     return seconds
@@ -114,14 +136,11 @@ def calls(folder, arguments, start_up):
     exact = np.hsplit(exact, np.cumsum(arguments.scores)[:-1])
     floor = start_up + cached_read_seconds(store)
     for (scores, path), expected in zip(paths.items(), exact, strict=True):
-        theirs = plink2_score(["--bfile", bed], path, scores)
-        raw = score(bed, path).seconds
-        stored = np.median([score(store, path).seconds for _ in range(3)])
+        cells = race(3, "--bfile", bed, store, path, scores)
         found = pl.read_csv(path.with_suffix(".tsv"), separator="\t", n_rows=SAMPLE)
         error = (np.abs(found[:, 2:].to_numpy() - expected) / expected.std(axis=0)).max()
         limit = floor + kernel_seconds(tile, 16384, scores, people * variants)
-        ratios = [f"{seconds:.1f} s, {theirs / seconds:.1f}x" for seconds in (stored, raw)]
-        rows.append([scores, f"{theirs:.1f} s", *ratios, f"{limit:.1f} s", f"{error:.0e}"])
+        rows.append([scores, *cells, f"{limit:.1f} s", f"{error:.0e}"])
     header = ["Scores", "plink2", "From the store", "From `.bed`", "Floor", "Error / SD"]
     print_table(header, rows)
     big_cohorts.write_scores(path, table.sample(300, seed=0), 1)
@@ -133,19 +152,16 @@ def dosages(folder, arguments, start_up):
     source, store, rows = folder / "imputed", folder / "store", []
     write_imputed(source, people, variants)
     tlprs("convert", source, out=store)
-    for scores in (1, 16):  # Compiles the kernels.
+    for scores in arguments.scores:  # Compiles the kernels.
         big_cohorts.write_scores(folder / "few.weights", make_variants(64), scores)
         score(source, folder / "few.weights")
     floor = start_up + cached_read_seconds(store)
-    tile = np.zeros((128, 16384), np.uint16)
+    tile = np.zeros((128, 12500), np.uint16)
     for scores in arguments.scores:
         path = folder / f"w{scores}.weights"
         big_cohorts.write_scores(path, make_variants(variants), scores)
-        limit = floor + kernel_seconds(tile, 16384, scores, people * variants)
-        theirs = plink2_score(["--pfile", source], path, scores)
-        times = [score(one, path).seconds for one in (store, source)]
-        ratios = [f"{seconds:.1f} s, {theirs / seconds:.1f}x" for seconds in times]
-        rows.append([scores, f"{theirs:.1f} s", *ratios, f"{limit:.1f} s"])
+        limit = floor + kernel_seconds(tile, 12500, scores, people * variants)
+        rows.append([scores, *race(9, "--pfile", source, store, path, scores), f"{limit:.1f} s"])
     sizes = folder_bytes(store) / source.with_suffix(".pgen").stat().st_size
     print(f"Dosages: {people:,} people, {variants:,} variants; store / PGEN is {sizes:.2f}\n")
     print_table(["Scores", "plink2 on PGEN", "From the store", "From PGEN", "Floor"], rows)

@@ -128,3 +128,18 @@ def test_help_loads_no_heavy_library():
     code = f"import sys, tlprs_zarr.cli.main as cli; cli.build_app(); print({heavy})"
     loaded = subprocess.run([sys.executable, "-c", code], capture_output=True, text=True)
     assert loaded.stdout == "set()\n"
+
+
+def test_a_second_score_loads_neither_zarr_nor_the_compiler(tlprs, study, tmp_path):
+    tlprs("convert", study.panel, "--out", tmp_path / "store")
+    heavy = "{'zarr', 'xarray', 'scipy.linalg', 'numba.np.linalg'} & set(sys.modules)"
+    code = (
+        "import atexit, sys, tlprs_zarr.cli.main as cli; prepare = cli._prepare_process; "
+        f"cli._prepare_process = lambda: (prepare(), atexit.register(lambda: print({heavy}))); "
+        "cli.main()"
+    )
+    command = [sys.executable, "-c", code, "score", "store", "--out", "s.tsv", "--overwrite"]
+    command += ["--weights", study.inputs["weights"], "--min-overlap", "0"]
+    for _ in range(2):
+        run = subprocess.run(command, capture_output=True, text=True, cwd=tmp_path, check=True)
+    assert run.stdout.endswith("people.\nset()\n")

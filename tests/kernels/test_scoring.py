@@ -1,9 +1,13 @@
+import os
+import subprocess
+import sys
+
 import numpy as np
 import pytest
 
 from tests.cohorts import random_calls
 from tlprs_zarr.kernels import scoring
-from tlprs_zarr.kernels.genotypes import DOSAGE_ONE, pack, quantise, unpack
+from tlprs_zarr.kernels.genotypes import DOSAGE_MISSING, DOSAGE_ONE, pack, quantise, unpack
 from tlprs_zarr.kernels.runs import copy_runs
 
 
@@ -46,17 +50,55 @@ def test_fractional_dosages_match_numpy(scores):
     np.testing.assert_allclose(score_tile(tile, 2100, weights, frequency), expected, atol=1e-5)
 
 
-@pytest.mark.parametrize("width", [1, 4, 16])
-@pytest.mark.parametrize("sign", [1, -1])
-def test_the_largest_weights_cannot_overflow(width, sign):
-    random = np.random.default_rng(width)
-    calls = random_calls(300, 9, missing=0)
-    calls[:, 0] = 2
-    slope = sign * (2 ** random.uniform(18, 30, (300, width))).astype(np.int32)
-    for tile in (pack(calls), quantise(calls)):
-        totals = scoring.new_totals(9, width)
-        scoring.add_tile(totals, tile, np.arange(300), slope, np.zeros((300, 1), np.int32))
-        assert np.array_equal(totals, calls.astype(np.int64).T @ slope * DOSAGE_ONE)
+def hard_weights(random, kind, shape):
+    """Of every size, or all at an edge of the kernels' digits and sums."""
+    if kind == "mixed":
+        return (2 ** random.uniform(0, 30, shape) * random.choice([-1, 0, 1], shape)).astype("i4")
+    return np.full(shape, kind, np.int32)
+
+
+@pytest.mark.parametrize("width", [1, 4, 16, 64])
+@pytest.mark.parametrize("has_dosages", [False, True])
+def test_sums_are_exact_for_any_shape_and_weights(width, has_dosages):
+    random, top = np.random.default_rng(width), 2**30 - 1
+    kinds = ["mixed"] * 8 + [top, -top, 2047, -2048, 2**25 - 1, -(2**25), 2**23]
+    for kind, people in zip(kinds, np.resize([1, 31, 32, 33, 255, 256, 257, 700], 15), strict=True):
+        rows = random.choice([1, 2, 33, 257, 600]) if kind == "mixed" else 601
+        copies = random_calls(40, people, missing=random.choice([0, 0.05, 0.9]), seed=rows)
+        if has_dosages:
+            copies = copies * random.random(copies.shape)
+        copies[:, 0], copies[:, -1] = 0, 2
+        tile, steps = (quantise if has_dosages else pack)(copies), quantise(copies).astype(int)
+        picks, slope = (
+            np.sort(random.integers(0, 40, rows)),
+            hard_weights(random, kind, (rows, width)),
+        )
+        fill = random.integers(0, 2 * scoring.FILL_ONE, (rows, 1), np.int32)
+        totals, absent = scoring.new_totals(people, width), steps[picks] == DOSAGE_MISSING
+        scoring.add_tile(totals, tile, picks, slope, fill)
+        stand_in = (slope * fill.astype(int) + scoring.FILL_ONE // 2) // scoring.FILL_ONE
+        expected = (steps[picks] * ~absent).T @ slope + DOSAGE_ONE * (absent.T @ stand_in)
+        assert np.array_equal(totals, expected), (kind, people, rows)
+
+
+@pytest.mark.parametrize("width", [1, 4])
+def test_the_largest_bends_are_exact(width):
+    random = np.random.default_rng(4)
+    tile = quantise(2 * random.random((70, 45)))
+    bend = random.choice(np.array([2**31 - 2**20, 2**20 - 2**31, 0, 5], np.int32), (70, width))
+    totals, none = scoring.new_totals(45, width), np.zeros_like(bend)
+    scoring.add_tile(totals, tile, np.arange(70), none, none, bend)
+    steps = tile.astype(int)
+    assert np.array_equal(totals, np.minimum(steps, 2 * DOSAGE_ONE - steps).T @ bend)
+
+
+def test_sums_are_exact_on_a_processor_without_wide_vectors():
+    test = f"{__file__}::test_sums_are_exact_for_any_shape_and_weights[True-16]"
+    command = [sys.executable, "-m", "pytest", "-q", "-p", "no:cacheprovider", test]
+    run = subprocess.run(
+        command, env=os.environ | {"NUMBA_CPU_NAME": "generic"}, capture_output=True
+    )
+    assert run.returncode == 0, run.stdout
 
 
 @pytest.mark.parametrize("tails", ["normal", "heavy", "one_huge", "positive", "tiny"])

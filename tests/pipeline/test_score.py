@@ -120,6 +120,24 @@ def test_scores_are_the_same_to_the_bit(cohort, tmp_path, monkeypatch, table):
     assert_close(found[:, :18], expected_scores(CALLS[100:], many))
 
 
+@pytest.mark.parametrize(("share", "widths"), [(1, [64, 16]), (0.02, [16] * 5)])
+def test_only_scores_with_the_same_variants_share_a_wide_bank(tmp_path, monkeypatch, share, widths):
+    random, formed, form = np.random.default_rng(2), [], score_sums.form_banks
+    monkeypatch.setattr(
+        score_sums, "form_banks", lambda terms: formed.extend(form(terms)) or formed
+    )
+    many = random.normal(size=(300, 70)) * (random.random((300, 70)) < share)
+    many[:70] += np.eye(70)
+    table = weight_table(VARIANTS, {f"W{k}": many[:, k] for k in range(70)})
+    for source in (
+        write_cohort(tmp_path / "c", CALLS),
+        write_dosage_vcf(tmp_path / "c.vcf", CALLS),
+    ):
+        formed.clear()
+        assert_close(values(source, weights=table), expected_scores(CALLS, many))
+        assert [bank.width for bank in formed] == widths
+
+
 def test_a_score_does_not_depend_on_who_else_is_scored(cohort, tmp_path):
     (tmp_path / "keep").write_text("p3\np17\n")
     alone = values(cohort, weights=WITH_FREQUENCY, keep=tmp_path / "keep")

@@ -5,6 +5,7 @@ import gc
 import os
 import signal
 import sys
+import threading
 from importlib import import_module
 from typing import Annotated, NoReturn
 
@@ -28,6 +29,7 @@ _COMMANDS = (
     "export",
     "inspect",
 )
+_succeeded = threading.Event()
 
 
 def _show_version(asked: bool) -> None:
@@ -69,7 +71,16 @@ def _prepare_process() -> None:
     gc.set_threshold(100_000, 20, 100)
     # A batch system's SIGTERM winds down as Ctrl-C does.
     signal.signal(signal.SIGTERM, signal.default_int_handler)
-    atexit.register(gc.freeze)  # Spares the last collection.
+    atexit.register(_leave)
+
+
+def _leave() -> None:
+    """The last exit handler. Taking the modules apart would be a twentieth of a small job."""
+    gc.freeze()
+    if _succeeded.is_set():
+        sys.stdout.flush()
+        sys.stderr.flush()
+        os._exit(0)
 
 
 def main() -> None:
@@ -77,5 +88,9 @@ def main() -> None:
     try:
         with explained():
             build_app(*sys.argv[1:2])()
+    except SystemExit as end:
+        if not end.code:
+            _succeeded.set()
+        raise
     except TlprsError as error:
         _fail(str(error))

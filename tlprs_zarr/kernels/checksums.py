@@ -29,7 +29,7 @@ def are_intact(content: np.ndarray, bounds: np.ndarray) -> bool:
 
 @cache
 def _has_instruction() -> bool:
-    return "+sse4.2" in cpu_target.target_context.codegen().magic_tuple()[2]
+    return "+crc32" in cpu_target.target_context.codegen().magic_tuple()[2]
 
 
 @instruction

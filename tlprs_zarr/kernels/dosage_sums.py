@@ -57,7 +57,7 @@ def add_dosages(
     if len(lanes) == 1:
         _add_rows(totals.reshape(-1), content, starts, slope, missing)
         return
-    excess = (slope + (1 << _SHORT_BITS - 1)) >> _SHORT_BITS
+    excess = ((slope >> _SHORT_BITS - 1) + 1) >> 1  # Rounded so that nothing overflows.
     _add_patches(totals, content, starts, slope - (excess << _SHORT_BITS), missing, 0, lanes)
     if len(rows := np.flatnonzero(excess.any(axis=1))):
         own = excess[rows]

@@ -44,7 +44,7 @@ def to_call_tile(steps: np.ndarray) -> np.ndarray:
 def quantise(dosages: np.ndarray) -> np.ndarray:
     """The dosage tile of (variants, people) dosages from 0 to 2. NaN or negative is missing."""
     tile = empty_tile(len(dosages), dosages.shape[1], has_dosages=True)
-    _quantise(np.ascontiguousarray(dosages, np.float32).reshape(-1), tile.reshape(-1))
+    quantise_into(np.ascontiguousarray(dosages, np.float32), tile, np.arange(len(tile)))
     return tile
 
 
@@ -109,10 +109,13 @@ def _pack(values: np.ndarray, one: np.integer, tile: np.ndarray) -> None:
 
 
 @kernel
-def _quantise(dosages: np.ndarray, steps: np.ndarray) -> None:
-    for index in range(len(steps)):
-        scaled = min(dosages[index], np.float32(2)) * np.float32(DOSAGE_ONE) + np.float32(0.5)
-        steps[index] = np.int32(scaled if dosages[index] >= 0 else np.float32(DOSAGE_MISSING))
+def quantise_into(dosages: np.ndarray, tile: np.ndarray, rows: np.ndarray) -> None:
+    """Make the first rows of float32 dosages these `rows` of a tile."""
+    for number in range(len(rows)):
+        source, steps = dosages[number], tile[rows[number]]
+        for person in range(len(steps)):
+            scaled = min(source[person], np.float32(2)) * np.float32(DOSAGE_ONE) + np.float32(0.5)
+            steps[person] = np.int32(scaled if source[person] >= 0 else np.float32(DOSAGE_MISSING))
 
 
 @kernel

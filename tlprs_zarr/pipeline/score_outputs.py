@@ -2,7 +2,6 @@
 
 import json
 import posixpath
-import zlib
 from collections.abc import Iterable, Iterator
 from dataclasses import dataclass
 from functools import cached_property
@@ -10,6 +9,7 @@ from typing import TYPE_CHECKING, Any
 
 import numpy as np
 import polars as pl
+from isal import isal_zlib
 
 from tlprs_zarr import files
 from tlprs_zarr.formats import score_files
@@ -152,7 +152,7 @@ class _Checksum:
         self.size = self.crc = 0
 
     def add(self, content: bytes) -> bytes:
-        self.size, self.crc = self.size + len(content), zlib.crc32(content, self.crc)
+        self.size, self.crc = self.size + len(content), isal_zlib.crc32(content, self.crc)
         return content
 
     def __str__(self) -> str:

@@ -15,7 +15,7 @@ from tlprs_zarr.formats.genotypes.listings import public_columns
 from tlprs_zarr.formats.genotypes.reader import Genotypes
 from tlprs_zarr.formats.genotypes.sidecars import read_plink_people, read_sites
 from tlprs_zarr.formats.genotypes.temporary import local_path
-from tlprs_zarr.kernels.genotypes import copy_people, empty_tile, pack, quantise
+from tlprs_zarr.kernels.genotypes import copy_people, empty_tile, pack, quantise_into
 
 _BUFFER_BYTES = 1 << 20
 _SITES_PER_BLOCK = 1 << 16
@@ -86,7 +86,10 @@ class PgenReader:
                 wanted = np.flatnonzero(self.alleles == allele)
                 for rows in np.split(wanted, range(step, len(wanted), step)):
                     read(self.sites[rows], buffer, allele)
-                    tile[rows] = (quantise if has_dosages else pack)(buffer[: len(rows)])
+                    if has_dosages:
+                        quantise_into(buffer, tile, rows)
+                    else:
+                        tile[rows] = pack(buffer[: len(rows)])
         return tile
 
 

@@ -32,3 +32,17 @@ def test_zarr_reads_and_writes_the_same_texts(tmp_path, monkeypatch, rows, width
     chunk.unlink()
     with pytest.raises(TlprsError, match="is missing"):
         Columns.open(tmp_path, KIND).texts("ours")
+
+
+@pytest.mark.parametrize("shape", [(0,), (1,), (9,), (9, 2)])
+@pytest.mark.parametrize("dtype", [np.uint8, np.int16, np.float64])
+def test_numbers_are_read_as_zarr_wrote_them(tmp_path, monkeypatch, shape, dtype):
+    monkeypatch.setattr(base, "ROWS_PER_CHUNK", 4)
+    values = np.random.default_rng(0).uniform(0, 200, shape).astype(dtype)
+    group = zarr_io.create_store(str(tmp_path), KIND, {})
+    schema = {"values": base.Variable(("rows", "pair")[: len(shape)], dtype, "")}
+    zarr_io.write_arrays(group, schema, {"values": values})
+    zarr_io.finish_store(group)
+    np.testing.assert_array_equal(
+        Columns.open(tmp_path, KIND).numbers("values"), values, strict=True
+    )

@@ -23,6 +23,7 @@ from tests.benchmarks.genotype_files import THREADS, plink2, write_imputed
 from tests.benchmarks.measure import TLPRS, measure, print_table
 from tests.cohorts import make_variants
 from tlprs_zarr.kernels import scoring
+from tlprs_zarr.kernels.genotypes import Rows
 
 SAMPLE = 400
 
@@ -92,7 +93,7 @@ def kernel_seconds(tile, people, scores, calls):
     totals, times = scoring.new_totals(people, width), []
     for _ in range(10):
         start = time.perf_counter()
-        scoring.add_tile(totals, tile, np.arange(len(tile)), slope, fill)
+        scoring.add_rows(totals, Rows.of(tile), slope, fill)
         times.append(time.perf_counter() - start)
     return min(times) * -(-scores // width) * calls / (len(tile) * people) / THREADS
 

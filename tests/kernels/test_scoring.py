@@ -7,7 +7,7 @@ import pytest
 
 from tests.cohorts import random_calls
 from tlprs_zarr.kernels import scoring
-from tlprs_zarr.kernels.genotypes import DOSAGE_MISSING, DOSAGE_ONE, pack, quantise, unpack
+from tlprs_zarr.kernels.genotypes import DOSAGE_MISSING, DOSAGE_ONE, Rows, pack, quantise, unpack
 from tlprs_zarr.kernels.runs import copy_runs
 
 
@@ -19,7 +19,7 @@ def score_tile(tile, people, weights, frequency):
     slope[:, :scores] = scoring.whole_units(weights, np.ones(len(weights)), units)
     totals = scoring.new_totals(people, slope.shape[1])
     fill = scoring.fill_dosages(frequency)[:, None]
-    scoring.add_tile(totals, tile, np.arange(len(tile)), slope, fill)
+    scoring.add_rows(totals, Rows.of(tile), slope, fill)
     return scoring.to_scores(totals[:, :scores], units)
 
 
@@ -75,7 +75,7 @@ def test_sums_are_exact_for_any_shape_and_weights(width, has_dosages):
         )
         fill = random.integers(0, 2 * scoring.FILL_ONE, (rows, 1), np.int32)
         totals, absent = scoring.new_totals(people, width), steps[picks] == DOSAGE_MISSING
-        scoring.add_tile(totals, tile, picks, slope, fill)
+        scoring.add_rows(totals, Rows.of(tile).pick(picks), slope, fill)
         stand_in = (slope * fill.astype(int) + scoring.FILL_ONE // 2) // scoring.FILL_ONE
         expected = (steps[picks] * ~absent).T @ slope + DOSAGE_ONE * (absent.T @ stand_in)
         assert np.array_equal(totals, expected), (kind, people, rows)
@@ -87,7 +87,7 @@ def test_the_largest_bends_are_exact(width):
     tile = quantise(2 * random.random((70, 45)))
     bend = random.choice(np.array([2**31 - 2**20, 2**20 - 2**31, 0, 5], np.int32), (70, width))
     totals, none = scoring.new_totals(45, width), np.zeros_like(bend)
-    scoring.add_tile(totals, tile, np.arange(70), none, none, bend)
+    scoring.add_rows(totals, Rows.of(tile), none, none, bend)
     steps = tile.astype(int)
     assert np.array_equal(totals, np.minimum(steps, 2 * DOSAGE_ONE - steps).T @ bend)
 
@@ -123,6 +123,6 @@ def test_runs_of_calls_are_copied_between_any_places():
         source, target = random_calls(3, 400, seed=1), random_calls(3, 400, seed=2)
         skip, place = random.integers(0, 50, 2)
         count, tile = random.choice([0, 1, 2, 5, 333]), pack(target)
-        copy_runs(pack(source).ravel(), np.array([200, -1, 0]), tile, skip, place, count)
-        target[[0, 2], place : place + count] = source[[2, 0], skip : skip + count]
+        copy_runs(pack(source).ravel(), np.array([200, 100, 0]), tile, skip, place, count)
+        target[:, place : place + count] = source[::-1, skip : skip + count]
         np.testing.assert_array_equal(unpack(tile, 400), target)

@@ -106,16 +106,17 @@ def _blocks(raw: IO[bytes], name: str) -> Iterator[bytes]:
         return
     with _decompressed(raw, magic, name) as stream:
         is_on_disk = stream is raw and files.is_local(name)
-        yield stream.read(_FIRST_PIECE_BYTES)
-        while block := stream.read(_to_line_end(stream) if is_on_disk else PIECE_BYTES):
+        size = _FIRST_PIECE_BYTES
+        while block := stream.read(_to_line_end(stream, size) if is_on_disk else size):
             yield block
+            size = PIECE_BYTES
 
 
-def _to_line_end(stream: IO[bytes]) -> int:
+def _to_line_end(stream: IO[bytes], size: int) -> int:
     """The length of a block that need not be cut and copied."""
     start = stream.tell()
-    stream.seek(start + PIECE_BYTES)
-    length = PIECE_BYTES + len(stream.readline(_FIRST_PIECE_BYTES))
+    stream.seek(start + size)
+    length = size + len(stream.readline(_FIRST_PIECE_BYTES))
     stream.seek(start)
     return length
 

@@ -7,7 +7,7 @@ import numpy as np
 from llvmlite import ir
 from numba import types
 
-from tlprs_zarr.kernels.genotypes import DOSAGE_ONE
+from tlprs_zarr.kernels.genotypes import DOSAGE_ONE, Rows
 from tlprs_zarr.kernels.jit import borrowing_kernel, instruction, kernel
 from tlprs_zarr.kernels.vectors import LINE_BYTES, aligned_zeros, arrays, each, fetch_ahead, vector
 
@@ -26,18 +26,17 @@ _SUMS = _PAIRS + 32
 
 def add_calls(
     totals: np.ndarray,
-    tile: np.ndarray,
-    picks: np.ndarray,
+    rows: Rows,
     two: np.ndarray,
     missing: np.ndarray,
     one: np.ndarray,
 ) -> None:
-    """Add the rows `picks` of a hard-call tile to int64 (people, width) totals.
+    """Add rows of hard calls to int64 (people, width) totals.
 
-    The other arguments are int32 (picks, width): the units that each kind of call adds.
+    The other arguments are int32 (rows, width): the units that each kind of call adds.
     """
     in_order_of_codes, lanes = (two, missing, one), (0,) * two.shape[1]
-    _add_calls(totals, tile.reshape(-1), picks * tile.shape[1], in_order_of_codes, lanes)
+    _add_calls(totals, *rows, in_order_of_codes, lanes)
 
 
 @instruction

@@ -11,7 +11,7 @@ from llvmlite import ir
 from numba import types
 from numba.core import cgutils
 
-from tlprs_zarr.kernels.genotypes import DOSAGE_MISSING, DOSAGE_ONE
+from tlprs_zarr.kernels.genotypes import DOSAGE_MISSING, DOSAGE_ONE, Rows
 from tlprs_zarr.kernels.jit import borrowing_kernel, instruction, kernel
 from tlprs_zarr.kernels.vectors import (
     aligned_zeros,
@@ -39,44 +39,43 @@ _RUN = 2048
 
 def add_dosages(
     totals: np.ndarray,
-    tile: np.ndarray,
-    picks: np.ndarray,
+    rows: Rows,
     slope: np.ndarray,
     bend: np.ndarray | None,
     missing: np.ndarray,
 ) -> None:
-    """Add the rows `picks` of a dosage tile to int64 (people, width) totals.
+    """Add rows of dosages to int64 (people, width) totals.
 
-    `slope`, `bend` and `missing` are int32 (picks, width), in units.
+    `slope`, `bend` and `missing` are int32 (rows, width), in units.
     """
     if bend is not None:
-        rows = np.flatnonzero(bend.any(axis=1))
-        peaks, own = _peaks(tile, picks[rows]), bend[rows]
-        add_dosages(totals, peaks, np.arange(len(rows)), own, None, np.zeros_like(own))
-    content, starts, lanes = tile.reshape(-1), picks * tile.shape[1], (0,) * slope.shape[1]
+        bent = np.flatnonzero(bend.any(axis=1))
+        peaks, own = Rows.of(_peaks(*rows.pick(bent), len(totals))), bend[bent]
+        add_dosages(totals, peaks, own, None, np.zeros_like(own))
+    lanes = (0,) * slope.shape[1]
     if len(lanes) == 1:
-        _add_rows(totals.reshape(-1), content, starts, slope, missing)
+        _add_single(totals.reshape(-1), *rows, slope, missing)
         return
     excess = ((slope >> _SHORT_BITS - 1) + 1) >> 1  # Rounded so that nothing overflows.
-    _add_patches(totals, content, starts, slope - (excess << _SHORT_BITS), missing, 0, lanes)
-    if len(rows := np.flatnonzero(excess.any(axis=1))):
-        own = excess[rows]
-        _add_patches(totals, content, starts[rows], own, np.zeros_like(own), _SHORT_BITS, lanes)
+    _add_patches(totals, *rows, slope - (excess << _SHORT_BITS), missing, 0, lanes)
+    if len(large := np.flatnonzero(excess.any(axis=1))):
+        own = excess[large]
+        _add_patches(totals, *rows.pick(large), own, np.zeros_like(own), _SHORT_BITS, lanes)
 
 
 @kernel
-def _peaks(tile: np.ndarray, picks: np.ndarray) -> np.ndarray:
+def _peaks(content: np.ndarray, starts: np.ndarray, people: int) -> np.ndarray:
     """Each dosage's distance from the nearer homozygote; 0 where it is missing."""
-    peaks = np.empty((len(picks), tile.shape[1]), np.uint16)
-    for row in range(len(picks)):
-        steps, own = tile[picks[row]], peaks[row]
+    peaks = np.empty((len(starts), people), np.uint16)
+    for row in range(len(starts)):
+        steps, own = content[starts[row] :], peaks[row]
         for person in range(len(own)):
             own[person] = max(min(steps[person], 2 * DOSAGE_ONE - np.int32(steps[person])), 0)
     return peaks
 
 
 @borrowing_kernel
-def _add_rows(
+def _add_single(
     totals: np.ndarray,
     content: np.ndarray,
     starts: np.ndarray,

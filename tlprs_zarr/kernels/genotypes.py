@@ -4,6 +4,8 @@ A hard-call tile is uint8 (variants, ceil(people / 4)), coded as in a PLINK .bed
 uint16 (variants, people), in steps of 1 / DOSAGE_ONE. Both count the effect allele.
 """
 
+from typing import NamedTuple
+
 import numpy as np
 
 from tlprs_zarr.kernels.jit import kernel
@@ -16,6 +18,20 @@ DOSAGE_MISSING = 65535
 _CODES = (np.arange(256)[:, None] >> np.arange(0, 8, 2)) & 3
 _BYTE_COPIES = np.array([2, np.nan, 1, 0], np.float32)[_CODES]
 _BYTE_STEPS = np.array([2 * DOSAGE_ONE, DOSAGE_MISSING, DOSAGE_ONE, 0], np.uint16)[_CODES]
+
+
+class Rows(NamedTuple):
+    """The rows of a tile, which may lie anywhere in a flat array of the tile's type."""
+
+    content: np.ndarray
+    starts: np.ndarray
+
+    @classmethod
+    def of(cls, tile: np.ndarray) -> "Rows":
+        return cls(tile.reshape(-1), np.arange(len(tile)) * tile.shape[1])
+
+    def pick(self, rows: np.ndarray) -> "Rows":
+        return Rows(self.content, self.starts[rows])
 
 
 def empty_tile(variants: int, people: int, has_dosages: bool) -> np.ndarray:

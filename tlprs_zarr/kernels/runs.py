@@ -11,15 +11,12 @@ def copy_runs(
 ) -> None:
     """Copy `count` calls into each row of a tile, from call `place` on.
 
-    A row's calls begin `skip` calls after byte `starts[row]` of `content`. Rows with a negative
-    start are left as they are.
+    A row's calls begin `skip` calls after byte `starts[row]` of `content`.
     """
     head = min(-place % 4, count)
     whole = (count - head) // 4
     shift = 2 * ((skip + head) % 4)
     for row in range(len(tile)):
-        if starts[row] < 0:
-            continue
         calls, packed = content[starts[row] :], tile[row]
         source, target = calls[(skip + head) // 4 :], packed[(place + head) // 4 :]
         if shift:

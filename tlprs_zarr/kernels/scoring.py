@@ -11,7 +11,7 @@ import numpy as np
 
 from tlprs_zarr.kernels.call_sums import add_calls
 from tlprs_zarr.kernels.dosage_sums import add_dosages
-from tlprs_zarr.kernels.genotypes import DOSAGE_ONE
+from tlprs_zarr.kernels.genotypes import DOSAGE_ONE, Rows
 from tlprs_zarr.kernels.jit import kernel
 from tlprs_zarr.kernels.vectors import aligned_zeros
 
@@ -74,35 +74,32 @@ def new_totals(people: int, width: int) -> np.ndarray:
     return aligned_zeros(people * width, np.int64).reshape(people, width)
 
 
-def add_tile(
+def add_rows(
     totals: np.ndarray,
-    tile: np.ndarray,
-    picks: np.ndarray,
+    rows: Rows,
     slope: np.ndarray,
     fill: np.ndarray,
     bend: np.ndarray | None = None,
 ) -> None:
-    """Add what some rows of a tile contribute to a bank of scores.
+    """Add what some variants contribute to a bank of scores.
 
     Parameters
     ----------
     totals
         From `new_totals`.
-    tile
-        Hard calls or dosages of the same people.
-    picks
-        The int64 row of the tile for each row of weights.
+    rows
+        Hard calls or dosages of the same people, for each row of weights.
     slope, bend
         Int32 (weights, width), in units.
     fill
         Int32 (weights, width or 1), from 0 to 2 * FILL_ONE.
     """
     missing = expected_units(slope, bend, fill)
-    if tile.dtype == np.uint16:
-        add_dosages(totals, tile, picks, slope, bend, missing)
+    if rows.content.dtype == np.uint16:
+        add_dosages(totals, rows, slope, bend, missing)
     else:
         one = slope if bend is None else slope + bend
-        add_calls(totals, tile, picks, 2 * slope, missing, one)
+        add_calls(totals, rows, 2 * slope, missing, one)
 
 
 def to_scores(totals: np.ndarray, units: np.ndarray) -> np.ndarray:

@@ -1,7 +1,6 @@
 """The life of one job: claim the output, run tasks that are recorded as they finish, clean up."""
 
 import json
-import logging
 import uuid
 from collections.abc import Callable, Generator, Iterable, Iterator, Mapping
 from contextlib import ExitStack, closing, contextmanager, suppress
@@ -10,8 +9,6 @@ from itertools import chain
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
-from rich.console import Console
-from rich.progress import Progress
 
 from tlprs_zarr import files
 from tlprs_zarr.errors import TlprsError
@@ -20,6 +17,7 @@ from tlprs_zarr.messages import log, verbosity
 from tlprs_zarr.pipeline import outputs
 from tlprs_zarr.pipeline.cluster import Cluster
 from tlprs_zarr.pipeline.options import RunOptions
+from tlprs_zarr.pipeline.progress import progress
 from tlprs_zarr.stores import base
 from tlprs_zarr.stores.attempt import Attempt
 from tlprs_zarr.stores.lease import Lease
@@ -167,13 +165,11 @@ class Job:
     def _merged(
         self, label: str, names: list[str], done: set[str], fresh: Generator[Arrays, None, None]
     ) -> Generator[Arrays, None, None]:
-        hidden = not log.isEnabledFor(logging.INFO)
-        with Progress(console=Console(stderr=True), disable=hidden) as progress, closing(fresh):
-            bar = progress.add_task(label, total=len(names))
+        with progress(label, len(names)) as advance, closing(fresh):
             for name in names:
                 self.confirm()
                 result = self.work.get(name) if name in done else next(fresh)
-                progress.advance(bar)
+                advance()
                 yield result
 
     def _end(self, error: BaseException | None) -> None:

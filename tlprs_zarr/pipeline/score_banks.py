@@ -33,7 +33,7 @@ class Bank:
         return used
 
     def arrays(self, variants: np.ndarray, cohort_fill: np.ndarray | None) -> Arrays:
-        """The arguments of `add_tile` for a tile of these ascending variants."""
+        """The arguments of `add_rows` for a tile of these ascending variants."""
         ends = variants[0], variants[-1] + 1
         spans = [slice(*np.searchsorted(terms.variant, ends)) for terms, _ in self.parts]
         picks, rows = _rows(

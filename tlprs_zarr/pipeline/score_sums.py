@@ -18,14 +18,14 @@ from tlprs_zarr import files
 from tlprs_zarr.formats.genotypes.ranges import batches
 from tlprs_zarr.formats.genotypes.reader import Genotypes, TileReader
 from tlprs_zarr.kernels import scoring
-from tlprs_zarr.kernels.genotypes import count_alleles
+from tlprs_zarr.kernels.genotypes import Rows, count_alleles
 from tlprs_zarr.pipeline.cohorts import share
 from tlprs_zarr.pipeline.job import Arrays, Job
 from tlprs_zarr.pipeline.score_banks import Bank, form_banks
 from tlprs_zarr.pipeline.score_layout import BUNDLE_BYTES, Layout, choose_layout, strip_variants
 from tlprs_zarr.pipeline.score_weights import Terms
 from tlprs_zarr.stores import base
-from tlprs_zarr.stores.genotype_shards import row_bytes
+from tlprs_zarr.stores.genotype_shards import ShardReader, row_bytes
 from tlprs_zarr.stores.work import WorkStore
 
 Item = TypeVar("Item")
@@ -49,6 +49,8 @@ class _Task:
     stretches: list[_Stretch]
     # Each bank's width, and its lanes that hold a score.
     banks: list[tuple[int, int]]
+    # Whether the task reads everyone, and must count their alleles for the fill.
+    counts: bool
 
 
 def sum_scores(
@@ -67,8 +69,8 @@ def sum_scores(
     must_count = lacks_fill and "called" not in cohort.variants.columns
     width = sum(bank.width for bank in banks)
     layout = choose_layout(job, label, cohort, len(used), width, must_count)
-    fill = None
-    if lacks_fill and not (must_count and layout.people == len(cohort.people)):
+    fill, counts = None, must_count and layout.people == len(cohort.people)
+    if lacks_fill and not counts:
         fill = scoring.fill_dosages(mean_frequency(job, f"{label}: frequencies", cohort, used))
     folder = f"sums-{base.digest([label, asdict(layout)])}"
     parts = [
@@ -78,7 +80,7 @@ def sum_scores(
     everyone = range(len(cohort.people))
     shape = [(bank.width, bank.lanes) for bank in banks]
     tasks = [
-        _Task(job.work, f"{folder}/{start}-{number}", layout, people, part, shape)
+        _Task(job.work, f"{folder}/{start}-{number}", layout, people, part, shape, counts)
         for start in everyone[:: layout.people]
         for people in [everyone[start : start + layout.people]]
         for number, part in enumerate(parts)
@@ -181,14 +183,14 @@ def _sum(task: _Task) -> Arrays:
     people, depth = task.people, task.layout.read_ahead
     totals = [scoring.new_totals(len(people), width) for width, _ in task.banks]
     readers = [reader for stretch in task.stretches for reader in stretch.readers]
-    tiles = ahead((partial(one.read, people.start, people.stop) for one in readers), depth)
+    tiles = ahead((partial(_read, one, people, not task.counts) for one in readers), depth)
     fetches = (partial(task.work.get, stretch.bundle) for stretch in task.stretches)
     bundles = ahead(fetches, 0 if files.is_local(task.work.url) else 1)
     for stretch, bundle in zip(task.stretches, bundles, strict=True):
         top = 0
         for tile in islice(tiles, len(stretch.readers)):
             _add(totals, tile, top, bundle)
-            top += len(tile)
+            top += len(tile.starts)
     # Totals go by the work store, in blocks, so that neither scheduler nor client holds them all.
     for start, stop in pairwise([*range(0, len(people), task.layout.block), len(people)]):
         own = [
@@ -198,20 +200,27 @@ def _sum(task: _Task) -> Arrays:
     return {}
 
 
-def _add(totals: list[np.ndarray], tile: np.ndarray, top: int, bundle: Arrays) -> None:
+def _read(reader: TileReader, people: range, in_place: bool) -> Rows:
+    if in_place and isinstance(reader, ShardReader):
+        return reader.read_rows(people.start, people.stop)
+    return Rows.of(reader.read(people.start, people.stop))
+
+
+def _add(totals: list[np.ndarray], tile: Rows, top: int, bundle: Arrays) -> None:
     """Add a tile that begins at variant `top` of its bundle."""
     cohort_fill = None
     for number, bank in enumerate(totals):
-        span = slice(*np.searchsorted(bundle[f"picks{number}"], (top, top + len(tile))))
+        span = slice(*np.searchsorted(bundle[f"picks{number}"], (top, top + len(tile.starts))))
         if span.start == span.stop:
             continue
         picks, fill = bundle[f"picks{number}"][span] - top, bundle[f"fill{number}"][span]
-        if fill.min() < 0:  # Left open only where the task reads everyone.
+        if fill.min() < 0:  # Left open only where the task counts, and so has a whole tile.
             if cohort_fill is None:
-                cohort_fill = scoring.fill_dosages(_frequency(*count_alleles(tile, len(bank))))
+                whole = tile.content.reshape(len(tile.starts), -1)
+                cohort_fill = scoring.fill_dosages(_frequency(*count_alleles(whole, len(bank))))
             fill = np.where(fill < 0, cohort_fill[picks, None], fill)
         bend = bundle[f"bend{number}"][span] if f"bend{number}" in bundle else None
-        scoring.add_tile(bank, tile, picks, bundle[f"slope{number}"][span], fill, bend)
+        scoring.add_rows(bank, tile.pick(picks), bundle[f"slope{number}"][span], fill, bend)
 
 
 def ahead(calls: Iterable[Callable[[], Item]], depth: int) -> Iterator[Item]:

@@ -19,7 +19,7 @@ from tlprs_zarr import files
 from tlprs_zarr.errors import TlprsError
 from tlprs_zarr.formats.genotypes.ranges import read_ranges
 from tlprs_zarr.kernels.checksums import are_intact
-from tlprs_zarr.kernels.genotypes import empty_tile
+from tlprs_zarr.kernels.genotypes import Rows, empty_tile
 from tlprs_zarr.kernels.runs import copy_runs
 from tlprs_zarr.stores.base import damaged
 
@@ -118,38 +118,52 @@ class ShardedCalls:
             for (column, (top, bottom)), found in zip(pieces, fetched, strict=True):
                 first, last = max(start, column * step), min(stop, (column + 1) * step)
                 run = first - column * step, place + first - start, last - first
-                for content, starts in found:
-                    target = tile[top:bottom].view(np.uint8)
-                    copy_runs(content, starts, target, *(int(calls * one) for one in run))
+                copy_runs(*found, tile[top:bottom].view(np.uint8), *(int(calls * n) for n in run))
+
+    def read_in_place(self, rows: np.ndarray, start: int, stop: int) -> Rows | None:
+        """The rows where they were read, if they begin a single shard's. Otherwise None."""
+        grid = self.grid
+        (column, skipped), shard = divmod(start, grid.chunk_people), rows[0] // grid.shard_variants
+        is_within = stop <= min(start + grid.chunk_people, grid.people)
+        if skipped or not is_within or rows[-1] // grid.shard_variants != shard:
+            return None
+        content, starts = self._fetch(self._key(shard, column), rows)
+        if not grid.has_dosages:
+            return Rows(content, starts)
+        if (starts % 2).any():  # After a compressed chunk of odd length.
+            tile = empty_tile(len(rows), stop - start, has_dosages=True)
+            copy_runs(content, starts, tile.view(np.uint8), 0, 0, 8 * (stop - start))
+            return Rows.of(tile)
+        return Rows(content[: len(content) // 2 * 2].view(np.uint16), starts // 2)
 
     def _key(self, shard: int, column: int) -> str:
         return f"{self.name}/c/{shard}/{column}"
 
-    def _fetch(self, key: str, rows: np.ndarray) -> list[tuple[np.ndarray, np.ndarray]]:
-        """Checked bytes, each with where every row starts in them; negative if elsewhere."""
+    def _fetch(self, key: str, rows: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+        """Checked bytes, and where each row starts in them."""
         grid = self.grid
         chunk, row_in_chunk = np.divmod(rows % grid.shard_variants, grid.chunk_variants)
-        is_first = np.diff(chunk, prepend=-1) > 0
+        is_first = np.concatenate([[True], chunk[1:] != chunk[:-1]])
         index = self._read(key, np.array([0]), np.array([grid.index_bytes]))
         starts, lengths = index[:-4].view("<i8").reshape(-1, 2)[chunk[is_first]].T
-        content = self._read(key, starts, lengths)
-        places = np.cumsum(lengths) - lengths
-        is_plain = lengths == _PLAIN_HEADER + grid.chunk_bytes + 4
-        own, offsets = np.cumsum(is_first) - 1, row_in_chunk * grid.width
-        found = [(content, np.where(is_plain[own], places[own] + _PLAIN_HEADER + offsets, -1))]
-        if not is_plain.all():
-            decoded = _decompress(content, places[~is_plain], lengths[~is_plain], grid.chunk_bytes)
-            number = np.cumsum(~is_plain) - 1
-            starts = np.where(is_plain[own], -1, number[own] * grid.chunk_bytes + offsets)
-            found.append((decoded, starts))
-        return found
+        packed = np.flatnonzero(lengths != _PLAIN_HEADER + grid.chunk_bytes + 4)
+        content = self._read(key, starts, lengths, len(packed) * grid.chunk_bytes)
+        ends = np.cumsum(lengths)
+        places = ends - lengths + _PLAIN_HEADER
+        if len(packed):
+            places[packed] = ends[-1] + np.arange(len(packed)) * grid.chunk_bytes
+            targets = content[ends[-1] :].reshape(len(packed), -1)
+            _decompress(content, (ends - lengths)[packed], ends[packed], targets)
+        return content, places[np.cumsum(is_first) - 1] + row_in_chunk * grid.width
 
-    def _read(self, key: str, starts: np.ndarray, lengths: np.ndarray) -> np.ndarray:
+    def _read(
+        self, key: str, starts: np.ndarray, lengths: np.ndarray, spare: int = 0
+    ) -> np.ndarray:
         if starts.min() < 0:
             raise damaged(self.url, f"a chunk of {key} is missing")
         path = f"{self.url}/{key}"
         try:
-            content = read_ranges(path, starts, lengths)
+            content = read_ranges(path, starts, lengths, spare)
         except TlprsError:
             cause = "cut short" if files.exists(path) else "missing"
             raise damaged(self.url, f"the shard {key} is {cause}") from None
@@ -175,14 +189,18 @@ class ShardReader:
             offset += batch.grid.people
         return tile
 
+    def read_rows(self, start: int, stop: int) -> Rows:
+        """`read`, without a copy where that can be."""
+        found = self.batches[0].read_in_place(self.rows, start, stop) if len(self.rows) else None
+        return found or Rows.of(self.read(start, stop))
+
 
 def _decompress(
-    content: np.ndarray, starts: np.ndarray, lengths: np.ndarray, size: int
-) -> np.ndarray:
-    decompressor, decoded = zstandard.ZstdDecompressor(), np.empty((len(starts), size), np.uint8)
-    for target, start, length in zip(decoded, starts.tolist(), lengths.tolist(), strict=True):
-        decompressor.stream_reader(content[start : start + length - 4].data).readinto(target.data)
-    return decoded.reshape(-1)
+    content: np.ndarray, starts: np.ndarray, stops: np.ndarray, targets: np.ndarray
+) -> None:
+    decompressor = zstandard.ZstdDecompressor()
+    for target, start, stop in zip(targets, starts.tolist(), stops.tolist(), strict=True):
+        decompressor.stream_reader(content[start : stop - 4].data).readinto(target.data)
 
 
 def _encode(content: np.ndarray, grid: Grid, compress_every: int) -> np.ndarray:

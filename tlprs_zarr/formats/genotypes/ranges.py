@@ -27,12 +27,12 @@ _pread: Any = types.ExternalFunction(
 )
 
 
-def read_ranges(path: str, starts: np.ndarray, lengths: np.ndarray) -> np.ndarray:
-    """The bytes of ascending ranges that do not overlap, end to end, as uint8."""
-    starts, lengths = np.asarray(starts, np.int64), np.asarray(lengths, np.int64)
+def read_ranges(path: str, starts: np.ndarray, lengths: np.ndarray, spare: int = 0) -> np.ndarray:
+    """The uint8 bytes of ascending ranges that do not overlap, end to end, and `spare` more."""
+    starts, lengths = (np.ascontiguousarray(one, np.int64) for one in (starts, lengths))
     places = np.concatenate([[0], np.cumsum(lengths)])
-    out = np.empty(places[-1], np.uint8)
-    if not len(out):
+    out = np.empty(places[-1] + spare, np.uint8)
+    if not places[-1]:
         return out
     read = _read_local if files.is_local(path) and os.name == "posix" else _read_remote
     try:
@@ -68,7 +68,7 @@ def _read_remote(
     gaps = starts[1:] - stops[:-1]
     order = np.argsort(gaps, kind="stable")
     joined = gaps <= _FREE_GAP
-    joined[order[np.cumsum(gaps[order]) <= _MOST_WASTE * len(out)]] = True
+    joined[order[np.cumsum(gaps[order]) <= _MOST_WASTE * places[-1]]] = True
     firsts = _spans(starts, stops, joined & (gaps <= _REQUEST_GAP), _REMOTE_SPAN)
     begins, ends = starts[firsts[:-1]], stops[firsts[1:] - 1]
     for batch in batches(ends - begins, _BYTES_IN_FLIGHT):

@@ -178,7 +178,7 @@ def _write_report(job: Job, results: Results, **more: Any) -> dict[str, Any]:
     url, unmatched = job.output.url, results.unmatched
     report = {"kind": scores.KIND.name, "program_version": __version__, **job.recipe}
     report |= {"people": len(results.people), "measures": results.measures, **results.facts, **more}
-    files.write_bytes(f"{url}.json", json.dumps(report, indent=1).encode() + b"\n")
+    files.write_bytes(f"{url}.json", _as_json(report).encode())
     if unmatched.is_empty():
         files.remove_file(f"{url}.unmatched.tsv")
         return report
@@ -186,6 +186,13 @@ def _write_report(job: Job, results: Results, **more: Any) -> dict[str, Any]:
     with files.replacing(f"{url}.unmatched.tsv") as stream:
         unmatched.with_columns(text).write_csv(stream, separator="\t", null_value="NA")
     return report
+
+
+def _as_json(report: dict[str, Any]) -> str:
+    """A line for each fact and for each score. Indenting everything is many times slower."""
+    texts = {key: json.dumps(value) for key, value in report.items() if key != "scores"}
+    texts["scores"] = "[\n  " + ",\n  ".join(map(json.dumps, report["scores"])) + "\n ]"
+    return "{\n" + ",\n".join(f' "{key}": {text}' for key, text in texts.items()) + "\n}\n"
 
 
 def _frames(results: Results) -> Iterator[pl.DataFrame]:

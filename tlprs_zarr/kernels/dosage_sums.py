@@ -44,7 +44,7 @@ def add_dosages(
     bend: np.ndarray | None,
     missing: np.ndarray,
 ) -> None:
-    """Add rows of dosages to int64 (people, width) totals.
+    """Add rows of dosages to C-ordered int64 (people, width) totals.
 
     `slope`, `bend` and `missing` are int32 (rows, width), in units.
     """
@@ -52,9 +52,9 @@ def add_dosages(
         bent = np.flatnonzero(bend.any(axis=1))
         peaks, own = Rows.of(_peaks(*rows.pick(bent), len(totals))), bend[bent]
         add_dosages(totals, peaks, own, None, np.zeros_like(own))
-    lanes = (0,) * slope.shape[1]
+    totals, lanes = totals.reshape(-1), (0,) * slope.shape[1]
     if len(lanes) == 1:
-        _add_single(totals.reshape(-1), *rows, slope, missing)
+        _add_single(totals, *rows, slope, missing)
         return
     excess = ((slope >> _SHORT_BITS - 1) + 1) >> 1  # Rounded so that nothing overflows.
     _add_patches(totals, *rows, slope - (excess << _SHORT_BITS), missing, 0, lanes)
@@ -124,12 +124,12 @@ def _paired_products(builder: Any, left: Any, right: Any) -> Any:
 
 @instruction
 def _multiply(
-    context: Any, sums: Any, pairs: Any, digits: Any, corner: Any, run: Any, lanes: Any
+    context: Any, sums: Any, pairs: Any, digits: Any, corner: Any, run: Any, shift: Any, lanes: Any
 ) -> Any:
     """Add a `run` of pairs to a patch's sums: _GROUP people by _VECTOR lanes, from a `corner`."""
 
     def generate(context: Any, builder: Any, signature: Any, arguments: Any) -> None:
-        sums, pairs, digits, corner, run, _ = arrays(context, builder, signature, arguments)
+        sums, pairs, digits, corner, run, shift, _ = arrays(context, builder, signature, arguments)
         (person, lane), (top, bottom) = (
             cgutils.unpack_tuple(builder, one) for one in (corner, run)
         )
@@ -138,6 +138,7 @@ def _multiply(
         narrow, short = vector(size, 32), vector(2 * size, 16)
         # As many people as have room for their sums in registers.
         together = _GROUP if "+avx512bw" in context.codegen().magic_tuple()[2] else 2
+        shifts = take(builder, [0] * size, builder.bitcast(shift, vector(1, 64)))
 
         def loop(*bounds: Any) -> Any:
             return cgutils.for_range_slice(builder, *map(as_index, bounds))
@@ -162,28 +163,25 @@ def _multiply(
             for person, own in enumerate(held):
                 low, high = (builder.sext(builder.load(one), vector(size, 64)) for one in own)
                 gain = builder.add(low, builder.shl(high, each(high, _DIGIT_BITS)))
+                gain = builder.shl(gain, shifts)
                 where = times(first, width), person * width, lane
                 sums.store(builder.add(sums.load(gain.type, *where), gain), *where)
 
     two = types.UniTuple(types.int64, 2)
-    return types.void(sums, pairs, digits, two, two, lanes), generate
+    return types.void(sums, pairs, digits, two, two, types.int64, lanes), generate
 
 
 @instruction
-def _add_vector(
-    context: Any, target: Any, place: Any, source: Any, row: Any, shift: Any, lanes: Any
-) -> Any:
-    """`target[place] += source[row] << shift`, on int64 vectors of `len(lanes)`."""
+def _add_vector(context: Any, target: Any, place: Any, source: Any, row: Any, lanes: Any) -> Any:
+    """`target[place] += source[row]`, on int64 vectors of `len(lanes)`."""
 
     def generate(context: Any, builder: Any, signature: Any, arguments: Any) -> None:
-        target, place, source, row, shift, _ = arrays(context, builder, signature, arguments)
+        target, place, source, row, _ = arrays(context, builder, signature, arguments)
         place, row = (builder.mul(one, one.type(lanes.count)) for one in (place, row))
         kind = vector(lanes.count, 64)
-        shifts = take(builder, [0] * lanes.count, builder.bitcast(shift, vector(1, 64)))
-        gain = builder.shl(source.load(kind, row), shifts)
-        target.store(builder.add(target.load(kind, place), gain), place)
+        target.store(builder.add(target.load(kind, place), source.load(kind, row)), place)
 
-    return types.void(target, types.int64, source, types.int64, types.int64, lanes), generate
+    return types.void(target, types.int64, source, types.int64, lanes), generate
 
 
 @kernel
@@ -243,6 +241,20 @@ def _lay_out(
 
 
 @kernel
+def _amends(slope: np.ndarray, missing: np.ndarray, shift: int, lanes: tuple) -> np.ndarray:
+    """What each row's missing dosage adds beyond one copy; then what one copy of them all adds."""
+    amends, one = aligned_zeros((len(slope) + 2) * len(lanes), np.int64), DOSAGE_ONE << shift
+    # One row stays empty, for the partner of an odd row.
+    copies = amends[(len(slope) + 1) * len(lanes) :]
+    for row in range(len(slope)):
+        own = amends[row * len(lanes) :]
+        for lane in range(len(lanes)):
+            own[lane] = (np.int64(missing[row, lane]) - slope[row, lane]) * one
+            copies[lane] += slope[row, lane] * one
+    return amends
+
+
+@kernel
 def _add_patches(
     totals: np.ndarray,
     content: np.ndarray,
@@ -252,50 +264,39 @@ def _add_patches(
     shift: int,
     lanes: tuple,
 ) -> None:
-    """Add weights of up to _SHORT_BITS, shifted left by `shift` bits."""
-    width = len(lanes)
-    digits, pairs = (
-        aligned_zeros(2 * _ROWS * width, np.int16),
-        aligned_zeros(_PAIRS * _PEOPLE, np.int32),
-    )
-    sums, gaps = aligned_zeros(_PEOPLE * width, np.int64), np.empty(_ROWS * _PEOPLE + 3, np.int32)
-    # What a missing dosage adds beyond one copy; and last, what one copy of every row adds.
-    amends = aligned_zeros((_ROWS + 1) * width, np.int64)
-    steps = _PEOPLE // _GROUP * -(-width // _VECTOR)
-    ends = np.zeros(_ROWS * _PEOPLE, np.uint16)
+    """Add weights of up to _SHORT_BITS, shifted left by `shift` bits, to flat totals."""
+    width, groups = len(lanes), _PEOPLE // _GROUP
+    steps, everyone = groups * -(-width // _VECTOR), len(totals) // width
+    digits = aligned_zeros(2 * _ROWS * width, np.int16)
+    pairs, gaps = aligned_zeros(_PAIRS * _PEOPLE, np.int32), np.empty(_ROWS * _PEOPLE + 3, np.int32)
     for top in range(0, len(starts), _ROWS):
-        rows = starts[top : top + _ROWS]
-        bounds = _cut_weights(slope[top : top + _ROWS], digits, lanes)
-        amends[:] = 0
-        for row in range(len(rows)):
-            for lane in range(width):
-                copy = np.int64(slope[top + row, lane]) * DOSAGE_ONE
-                amends[row * width + lane] = np.int64(missing[top + row, lane]) * DOSAGE_ONE - copy
-                amends[_ROWS * width + lane] += copy
-        for first in range(0, len(totals), _PEOPLE):
-            people = min(_PEOPLE, len(totals) - first)
+        rows, weights = starts[top : top + _ROWS], slope[top : top + _ROWS]
+        bounds = _cut_weights(weights, digits, lanes)
+        amends = _amends(weights, missing[top:], shift, lanes)
+        for first in range(0, everyone, _PEOPLE):
+            people, sums = min(_PEOPLE, everyone - first), totals[first * width :]
             if people == _PEOPLE:
                 count = _lay_out(content, rows, first, pairs, gaps)
-            else:  # A whole patch would reach past the tile.
+            else:  # A whole patch would reach past the tile and the totals.
+                ends = np.zeros(len(rows) * _PEOPLE, np.uint16)
                 for row in range(len(rows)):
                     for person in range(people):
                         ends[row * _PEOPLE + person] = content[rows[row] + first + person]
                 count = _lay_out(ends, np.arange(len(rows)) * _PEOPLE, 0, pairs, gaps)
-            sums[:] = 0
+                sums = np.zeros(_PEOPLE * width, np.int64)
             for step in range(steps):
-                # Memory is asked for what comes next a little at a time, while the processor adds.
+                # Memory is asked for the next patch a little at a time, while the processor adds.
                 for row in range(step, len(rows), steps):
                     fetch_ahead(content, rows[row] + first + 2 * _PEOPLE - 1)
                 for place in range(8 * step, _PEOPLE * width, 8 * steps):
-                    fetch_ahead(totals, first * width + place)
-                corner = (
-                    _GROUP * (step % (_PEOPLE // _GROUP)),
-                    _VECTOR * (step // (_PEOPLE // _GROUP)),
-                )
+                    fetch_ahead(sums, _PEOPLE * width + place)
+                corner = _GROUP * (step % groups), _VECTOR * (step // groups)
                 for run in range(len(bounds) - 1):
-                    _multiply(sums, pairs, digits, corner, (bounds[run], bounds[run + 1]), lanes)
+                    span = bounds[run], bounds[run + 1]
+                    _multiply(sums, pairs, digits, corner, span, shift, lanes)
             for gap in gaps[:count]:
-                _add_vector(sums, gap >> 1 & 31, amends, 2 * (gap >> 6) + (gap & 1), 0, lanes)
+                _add_vector(sums, gap >> 1 & 31, amends, 2 * (gap >> 6) + (gap & 1), lanes)
             for person in range(people):
-                _add_vector(sums, person, amends, _ROWS, 0, lanes)
-                _add_vector(totals, first + person, sums, person, shift, lanes)
+                _add_vector(sums, person, amends, len(rows) + 1, lanes)
+                if people < _PEOPLE:
+                    _add_vector(totals, first + person, sums, person, lanes)

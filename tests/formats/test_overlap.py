@@ -4,10 +4,13 @@ import numpy as np
 import polars as pl
 import pytest
 
+from tests.cohorts import make_variants
+from tests.scores import weight_table
 from tests.variant_tables import flip, snps, without
 from tlprs_zarr import TlprsError
 from tlprs_zarr.formats import overlap
-from tlprs_zarr.formats.matching import Panel, match
+from tlprs_zarr.formats.matching import Panel, match, match_weights
+from tlprs_zarr.formats.weights import read_weights
 
 VARIANTS = snps(400, chromosomes=4)
 MOVED = without(VARIANTS, "id").with_columns(pl.col("position") + 1)
@@ -77,3 +80,14 @@ def test_statistics_may_be_far_larger_or_smaller_than_the_panel():
         check(VARIANTS[:100].vstack(MOVED[:100]).vstack(MOVED[:100]), VARIANTS[90:300])
     with pytest.raises(TlprsError, match=r"no overlap.*builds probably differ"):
         check(MOVED, VARIANTS[:50])
+
+
+def test_a_whole_match_has_all_the_weight_exactly():
+    variants = make_variants(2200).with_columns(chrom=(pl.int_range(2200) // 100 + 1).cast(str))
+    found = match_weights(
+        read_weights(weight_table(variants, np.ones(2200))),
+        Panel(variants, "p", None),
+        ambiguous="keep_unless_flipped",
+    )
+    weights = np.random.default_rng(0).normal(size=(2200, 40))
+    assert {report["weight_share"] for report in overlap.describe_scores(found, weights)} == {1}

@@ -16,7 +16,7 @@ def score_tile(tile, people, weights, frequency):
     scores = weights.shape[1]
     units = scoring.choose_units(weights, np.full(len(weights), 2.0))
     slope = np.zeros((len(weights), scoring.bank_width(scores)), np.int32)
-    slope[:, :scores] = scoring.whole_units(weights, np.ones(len(weights)), units)
+    slope[:, :scores] = scoring.whole_units(weights, np.ones(len(weights)), units, range(scores))
     totals = scoring.new_totals(people, slope.shape[1])
     fill = scoring.fill_dosages(frequency)[:, None]
     scoring.add_rows(totals, Rows.of(tile), slope, fill)
@@ -61,9 +61,11 @@ def hard_weights(random, kind, shape):
 @pytest.mark.parametrize("has_dosages", [False, True])
 def test_sums_are_exact_for_any_shape_and_weights(width, has_dosages):
     random, top = np.random.default_rng(width), 2**30 - 1
-    kinds = ["mixed"] * 8 + [top, -top, 2047, -2048, 2**25 - 1, -(2**25), 2**23]
-    for kind, people in zip(kinds, np.resize([1, 31, 32, 33, 255, 256, 257, 700], 15), strict=True):
+    kinds = ["mixed"] * 10 + [top, -top, 2047, -2048, 2**25 - 1, -(2**25), 2**23]
+    sizes = [16_385, 20_001, *np.resize([1, 31, 32, 33, 255, 256, 257, 700], 15)]
+    for kind, people in zip(kinds, sizes, strict=True):
         rows = random.choice([1, 2, 33, 257, 600]) if kind == "mixed" else 601
+        rows = 70 if people > 1000 else rows
         copies = random_calls(40, people, missing=random.choice([0, 0.05, 0.9]), seed=rows)
         if has_dosages:
             copies = copies * random.random(copies.shape)

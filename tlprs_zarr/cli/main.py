@@ -78,8 +78,8 @@ def _leave() -> None:
     """The last exit handler. Taking the modules apart would be a twentieth of a small job."""
     gc.freeze()
     if _succeeded.is_set():
-        sys.stdout.flush()
-        sys.stderr.flush()
+        for stream in filter(None, (sys.stdout, sys.stderr)):
+            stream.flush()
         os._exit(0)
 
 

@@ -83,8 +83,8 @@ def _report(
         "fates": name_counts(fates),
     }
     if amounts is not None:
-        whole = amounts.sum()
-        report["weight_share"] = _share(amounts[:, 1].sum(), whole) if whole else report["share"]
+        lost, found = amounts.sum(axis=0)
+        report["weight_share"] = _share(found, lost + found) if lost + found else report["share"]
     chromosomes: dict[str, dict[str, float]] = {}
     counts, sizes = rows.astype(int).tolist(), panel.chromosome_sizes
     for code in [*range(1, len(counts)), 0]:

@@ -205,4 +205,6 @@ def _add_calls(
             for person in range(people):
                 sums = _SUMS + (person & -_PATCH) + 8 * (person & 31) + (person >> 5 & 7)
                 _carry(totals, first + person, work, sums, lanes)
+            # The rest of a last patch belongs to nobody, but may to someone of another block.
+            work[(_SUMS + (people & -_PATCH)) * len(lanes) :] = 0
         top = bottom

@@ -7,6 +7,8 @@ A person with dosage g gains `slope * g + bend * min(g, 2 - g)` units from a var
 zero for additive weights. Totals are int64, in steps of 1 / DOSAGE_ONE of a unit.
 """
 
+from collections.abc import Sequence
+
 import numpy as np
 
 from tlprs_zarr.kernels.call_sums import add_calls
@@ -46,18 +48,22 @@ def _measure(values: np.ndarray, reach: np.ndarray) -> np.ndarray:
     return facts
 
 
-def whole_units(values: np.ndarray, factor: np.ndarray, units: np.ndarray) -> np.ndarray:
-    """Int32 (variants, scores): the values, each times its variant's `factor`, in units."""
-    whole = np.empty(values.shape, np.int32)
-    _round(np.ascontiguousarray(values), factor, 1 / units, whole)
+def whole_units(
+    values: np.ndarray, factor: np.ndarray, units: np.ndarray, columns: Sequence[int]
+) -> np.ndarray:
+    """Some columns of (variants, scores) values, times each variant's `factor`, in int32 units."""
+    whole = np.empty((len(values), len(columns)), np.int32)
+    _round(np.ascontiguousarray(values), factor, 1 / units, np.array(columns), whole)
     return whole
 
 
 @kernel
-def _round(values: np.ndarray, factor: np.ndarray, scales: np.ndarray, whole: np.ndarray) -> None:
+def _round(
+    values: np.ndarray, factor: np.ndarray, scales: np.ndarray, columns: np.ndarray, out: np.ndarray
+) -> None:
     for row in range(len(values)):
-        for score in range(values.shape[1]):
-            whole[row, score] = np.rint(values[row, score] * factor[row] * scales[score])
+        for place, score in enumerate(columns):
+            out[row, place] = np.rint(values[row, score] * factor[row] * scales[score])
 
 
 def fill_dosages(frequency: np.ndarray) -> np.ndarray:

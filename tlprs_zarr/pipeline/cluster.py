@@ -46,7 +46,7 @@ def _parse_memory(memory: int | str | None) -> int:
 
 
 class Cluster:
-    """Runs tasks within the memory bound. It connects on first use, so bad input fails fast."""
+    """Runs tasks within the memory bound. It connects when first used or told to."""
 
     def __init__(self, options: RunOptions, output: str = "") -> None:
         self.memory = _parse_memory(options.get("memory"))

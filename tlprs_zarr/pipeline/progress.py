@@ -14,7 +14,7 @@ _SECONDS_BETWEEN_LINES = 30
 @contextmanager
 def progress(label: str, total: int) -> Iterator[Callable[[], None]]:
     """Gives the function to call after each of `total` tasks."""
-    is_watched = sys.stderr.isatty() or "ipykernel" in sys.modules
+    is_watched = (sys.stderr and sys.stderr.isatty()) or "ipykernel" in sys.modules
     if not (is_watched and log.isEnabledFor(logging.INFO)):
         yield _lines(label, total)
         return

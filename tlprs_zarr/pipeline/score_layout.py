@@ -4,6 +4,7 @@ from dataclasses import dataclass, replace
 
 from tlprs_zarr import files
 from tlprs_zarr.formats.genotypes.reader import Genotypes
+from tlprs_zarr.kernels.scoring import WIDE_LANES
 from tlprs_zarr.pipeline.job import Job
 from tlprs_zarr.stores.genotype_shards import row_bytes
 
@@ -14,6 +15,7 @@ _CLIENT_BYTES = 12 * BUNDLE_BYTES
 # A tile that stays in cache, and one that is worth a request or the start of a decoder.
 _CACHED_TILE, _COSTLY_TILE = 1 << 22, 1 << 24
 _READ_AHEAD = 3
+_WORK_BYTES_PER_LANE = 80_000
 _TASK_PEOPLE, _FEWEST_PEOPLE = 1 << 15, 1 << 10
 # Totals this small are cheaper than a separate pass to count alleles.
 _SMALL_TOTALS = 1 << 25
@@ -88,7 +90,8 @@ def _sized(cohort: Genotypes, people: int, variants: int, width: int, read_ahead
     reading = 3 * tile + cohort.working_bytes_per_person * len(cohort.people)
     totals = 8 * width * people
     bundles = 3 * min(BUNDLE_BYTES, 8 * width * variants) + 3 * min(BUNDLE_BYTES, totals)
-    task_bytes = int(totals + bundles + (1 + read_ahead) * reading)
+    work = _WORK_BYTES_PER_LANE * min(width, WIDE_LANES)
+    task_bytes = int(totals + bundles + work + (1 + read_ahead) * reading)
     block = min(max(BUNDLE_BYTES // (8 * width), 1), 1 << 17)
     return Layout(people, 1, strip, block, read_ahead, task_bytes)
 

@@ -118,16 +118,14 @@ def round_weights(weights: Weights, match: Match, columns: list[int]) -> Rounded
     if weights.dosage_values is None:
         factor = counts * np.where(is_haploid, 0.5, 1)  # Tiles count a haploid call twice.
         units = scoring.choose_units(weights.values, 2 * factor)
-        slope = scoring.whole_units(weights.values, factor, units)
-        if len(columns) < len(units):
-            units, slope = units[columns], slope.take(columns, axis=1)
+        units, slope = units[columns], scoring.whole_units(weights.values, factor, units, columns)
     else:
         none, one, two = np.hsplit(weights.dosage_values, 3)
         rise = (np.where(is_haploid[:, None], one, two) - none) / 2
         peak = np.where(is_haploid[:, None], 0, one - none - rise)
         units = scoring.choose_units(np.abs(none) + 2 * np.abs(rise) + np.abs(peak), counts)
         base, slope, bend = (
-            scoring.whole_units(part, counts, units) for part in (none, rise, peak)
+            scoring.whole_units(part, counts, units, columns) for part in (none, rise, peak)
         )
     has_weight = np.any([part.any(axis=1) for part in (base, slope, bend) if part is not None], 0)
     frequency = weights.variants["frequency"].cast(pl.Float64).to_numpy()

@@ -6,7 +6,7 @@ import re
 import shutil
 import stat
 import uuid
-from collections.abc import Callable, Iterable, Iterator, Sequence
+from collections.abc import Callable, Collection, Iterable, Iterator, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import contextmanager, suppress
 from typing import IO, Any, TypeVar
@@ -295,6 +295,43 @@ def copy_folder(source: Path, target: Path) -> None:
         write_bytes(os.fspath(target) + name, read_bytes(os.fspath(source) + name))
 
     at_once(target, copy, names)
+
+
+def clone(source: str, target: str, names: Collection[str]) -> None:
+    """Copy some of a folder's files and folders within one storage, by links or on the server."""
+    if is_local(source):
+        shutil.copytree(
+            source,
+            target,
+            symlinks=True,
+            ignore=lambda folder, found: {*found} - {*names} if folder == source else (),
+            copy_function=_link,
+            dirs_exist_ok=True,
+        )
+        return
+    with _located(source) as (system, inner):
+        goal = locate(target)[1]
+        found = at_once(source, system.find, [f"{inner}/{name}" for name in names])
+        # Some tools stand for a folder by an empty object whose name ends in a slash.
+        paths = [path for own in found for path in own if not path.endswith("/")]
+        at_once(source, lambda path: system.cp_file(path, goal + path.removeprefix(inner)), paths)
+
+
+def _link(source: str, target: str) -> None:
+    try:
+        os.link(source, target)
+    except OSError:  # Some file systems have no hard links.
+        shutil.copy2(source, target)
+
+
+def put_back(source: str, target: str, names: Collection[str]) -> None:
+    """Replace these names in `target` by their clones. A disk, which may be full, moves them."""
+    at_once(target, remove, [f"{target}/{name}" for name in names])
+    if is_local(source):
+        for name in names:
+            os.rename(f"{source}/{name}", f"{target}/{name}")
+    else:
+        clone(source, target, names)
 
 
 def remove_file(path: Path) -> None:

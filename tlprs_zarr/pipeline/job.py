@@ -47,7 +47,7 @@ class Job:
         self.cluster = Cluster(options, base.digest(output.url))
         self.recipe: dict[str, Any] = {}
         self._overwrite = bool(options.get("overwrite"))
-        self._earlier = outputs.EarlierResult(output)
+        self._earlier = outputs.earlier_result(output)
         self._work_url = f"{output.work_url}/store"
         if scratch := options.get("scratch"):
             self._work_url = f"{files.absolute(scratch)}/tlprs-work-{base.digest(output.url)}"
@@ -56,6 +56,8 @@ class Job:
         self._passes = ExitStack()
         self._made_folder = files.is_local(output.url) and not files.exists(output.url)
         self._follows_another = self._is_resuming = self._has_begun_output = False
+        if self._earlier and self._earlier.is_stranded():
+            return  # `begin` puts it back, under the lease.
         # A run that died between its last write and its clean-up may be repeated.
         if output.holds_result() and not self._overwrite:
             found = Attempt.read(output.work_url)
@@ -68,6 +70,9 @@ class Job:
         recipe = base.digest([self.recipe, __version__, self._work_url])
         self._lease = Lease(f"{self.output.work_url}/lease", files.shown(self.output.url))
         found = Attempt.read(self.output.work_url)
+        if found and self._earlier and self._earlier.is_stranded():
+            found = found.without_output()
+            self._earlier.restore()
         self._refuse_taken(found, recipe, self._lease)
         self._follows_another = found is not None or self._lease.has_predecessor
         if self._follows_another:
@@ -103,9 +108,11 @@ class Job:
         self.confirm()
         if self._follows_another:
             self.cluster.await_writers()
+        if self._earlier:
+            self._earlier.keep()
+            self.confirm()  # The copy may have taken long.
         # `rm -r OUT/*` leaves the hidden records of tasks whose results it removes.
         if not (self._begun.output and any(n[0] != "." for n in files.children(self.output.url))):
-            self._earlier.keep()
             self.output.remove()
             self._attempt = self._begun.with_new_output()
         self._has_begun_output = True
@@ -195,17 +202,23 @@ class Job:
         # After Ctrl-C, tasks may still be writing.
         ends = error is None or is_bad_input or (fault is not None and not has_progress)
         if error is not None and (ends or isinstance(fault, FullDisk)):
-            if self._earlier.is_kept() and not self.output.holds_result():
-                self._begun.forget_output()
-                self._earlier.restore()
-            elif ends and self._has_begun_output:
-                self.output.remove()
+            self._undo_output(is_void=ends and self._has_begun_output)
         if ends:
-            self._earlier.drop()
+            if self._earlier and (self._overwrite or self._follows_another):
+                self._earlier.drop()
             self._begun.forget()
             own = f"{self.output.work_url}/store"
             files.at_once(own, files.remove, {self._work_url, own})
         return ends
+
+    def _undo_output(self, *, is_void: bool) -> None:
+        """Put the earlier result in place of a void or unfinished one, or remove a void one."""
+        earlier = self._earlier
+        if earlier and earlier.is_kept() and (is_void or not earlier.output.is_finished()):
+            self._attempt = self._begun.without_output()
+            earlier.restore()
+        elif is_void:
+            self.output.remove()
 
     def _refuse_taken(self, found: Attempt | None, recipe: str, lease: Lease) -> None:
         """Checked under the lease, since another run may have ended while inputs were read."""

@@ -1,15 +1,15 @@
 """Where a job's result goes, and what may be replaced there."""
 
-import os
-import shutil
 import tempfile
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
 from dataclasses import dataclass
+from itertools import compress
 from typing import Protocol
 
 from tlprs_zarr import files
 from tlprs_zarr.errors import TlprsError
+from tlprs_zarr.messages import log
 from tlprs_zarr.stores import base
 
 WORK_NAME = ".tlprs-work"
@@ -68,6 +68,23 @@ class StoreOutput:
     def work_url(self) -> str:
         return f"{self.url}/{WORK_NAME}"
 
+    @property
+    def marker(self) -> str:
+        """The file that shows the result to be ours, and whether it is finished."""
+        return base.ROOT
+
+    def is_finished(self) -> bool:
+        header = base.read_header(self.url)
+        return header is not None and header["complete"]
+
+    def own_contents(self) -> list[str]:
+        """The names that `remove` may take from this store or its successor."""
+        names = contents(self.url)
+        are_nodes = files.at_once(
+            self.url, files.exists, [f"{self.url}/{name}/{base.ROOT}" for name in names]
+        )
+        return [base.ROOT, *compress(names, are_nodes)]
+
     def holds_result(self) -> bool:
         with suppress(TlprsError):  # With its header damaged, nothing shows a store to be ours.
             header = base.read_header(self.url)
@@ -96,11 +113,21 @@ class FolderOutput:
 
     @property
     def own_names(self) -> tuple[str, ...]:
-        return *self.names, f".tlprs-{self.command}"
+        return *self.names, self.marker
+
+    @property
+    def marker(self) -> str:
+        return f".tlprs-{self.command}"
 
     @property
     def _manifest(self) -> str:
-        return f"{self.url}/{self.own_names[-1]}"
+        return f"{self.url}/{self.marker}"
+
+    def is_finished(self) -> bool:
+        return files.read_if_present(self._manifest) not in (None, _UNFINISHED)
+
+    def own_contents(self) -> list[str]:
+        return [self.marker, *self._present()]
 
     def holds_result(self) -> bool:
         manifest, expected = files.read_if_present(self._manifest), f"tlprs {self.command}"
@@ -144,59 +171,56 @@ def remove_partials(output: Output) -> None:
 
 @dataclass(frozen=True)
 class EarlierResult:
-    """A local result that --overwrite replaces, kept as hard links until its successor is whole."""
+    """A store or folder that --overwrite replaces, kept as a copy until its successor is whole.
 
-    output: Output
+    Buckets cannot rename, so a copy counts only with the result's marker, which is copied last
+    and removed first. Each step may be interrupted and repeated.
+    """
+
+    output: StoreOutput | FolderOutput
 
     @property
     def url(self) -> str:
         return f"{self.output.work_url}/earlier"
 
     def keep(self) -> None:
-        url, draft = self.output.url, f"{self.url}-draft"
-        if not (files.is_local(url) and os.path.isdir(url) and self.output.holds_result()):
-            return
-        own = {
-            base.ROOT,
-            *(one for one in contents(url) if files.exists(f"{url}/{one}/{base.ROOT}")),
-        }
-        if isinstance(self.output, FolderOutput):
-            own = set(self.output.own_names)
-        self.drop()
-        shutil.copytree(
-            url,
-            draft,
-            symlinks=True,
-            ignore=lambda folder, names: set(names) - own if folder == url else (),
-            copy_function=_link,
-        )
-        os.rename(draft, self.url)
+        if self.output.holds_result():
+            self.drop()
+            for names in self._in_turns(self.output.own_contents()):
+                files.clone(self.output.url, self.url, names)
 
     def is_kept(self) -> bool:
-        return files.is_local(self.url) and os.path.isdir(self.url)
+        return self._has_marker(self.url)
+
+    def is_stranded(self) -> bool:
+        """Whether a run died while the output had no marker, so that its files look foreign."""
+        return self.is_kept() and not self._has_marker(self.output.url)
 
     def restore(self) -> None:
-        """Put it back in place of the unfinished result."""
+        """Put it back in place of its successor."""
+        log.info(f"Putting back the earlier result in {files.shown(self.output.url)}.")
         self.output.remove()
-        # What marks a result as finished comes last.
-        for name in sorted(os.listdir(self.url), key=lambda one: one.startswith((".", base.ROOT))):
-            files.remove(f"{self.output.url}/{name}")
-            os.rename(f"{self.url}/{name}", f"{self.output.url}/{name}")
+        for names in self._in_turns(files.children(self.url)):
+            files.put_back(self.url, self.output.url, names)
         self.drop()
 
     def drop(self) -> None:
-        if files.is_local(self.url):
-            files.remove(f"{self.url}-draft")
-            if self.is_kept():
-                os.rename(self.url, f"{self.url}-draft")
-                files.remove(f"{self.url}-draft")
+        files.remove_file(f"{self.url}/{self.output.marker}")
+        files.remove(self.url)
+
+    def _has_marker(self, folder: str) -> bool:
+        return files.read_if_present(f"{folder}/{self.output.marker}") is not None
+
+    def _in_turns(self, names: list[str]) -> list[set[str]]:
+        """Data first: other programs take VCF Zarr for whole once its hidden files are there."""
+        rest = {*names} - {self.output.marker}
+        hidden = {name for name in rest if name.startswith(".")}
+        return [rest - hidden, hidden, {self.output.marker}]
 
 
-def _link(source: str, target: str) -> None:
-    try:
-        os.link(source, target)
-    except OSError:  # Some file systems have no hard links.
-        shutil.copy2(source, target)
+def earlier_result(output: Output) -> EarlierResult | None:
+    """None for a table, which is replaced in one step."""
+    return EarlierResult(output) if isinstance(output, StoreOutput | FolderOutput) else None
 
 
 @contextmanager

@@ -40,8 +40,9 @@ class Attempt:
         files.write_bytes(self._output_url, attempt.output.encode())
         return attempt
 
-    def forget_output(self) -> None:
+    def without_output(self) -> "Attempt":
         files.remove_file(self._output_url)
+        return replace(self, output="")
 
     def forget(self) -> None:
         files.remove_file(f"{self.folder}/attempt")

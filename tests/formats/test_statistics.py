@@ -217,6 +217,28 @@ def test_failed_and_foreign_rows(file):
         read(file("#CHROM POS ID REF ALT A1 TEST OBS_CT BETA SE\n1 1 a A G G DOM 9 1 1"))
 
 
+def test_rows_of_other_tests_are_counted_and_the_rarest_named(file, caplog):
+    tests = ["ADD", "ADD.", "NA", *[f"PC{number}" for number in range(1, 6)] * 2]
+    lines = [f"1 1 a A G G {test} 9 1 1" for test in tests]
+    text = "\n".join(["#CHROM POS ID REF ALT A1 TEST OBS_CT BETA SE", *lines])
+    assert read([file(text, "1.tsv"), file(text, "2.tsv")]).height == 2
+    assert len(caplog.messages) == 1 and caplog.messages[0].endswith(
+        "left out 24 rows of tests other than ADD: "
+        "'ADD.' (2), 'NA' (2), 'PC1' (4), 'PC2' (4), 'PC3' (4) and others."
+    )
+
+
+@pytest.mark.parametrize("more", [{}, {"FRQ": 0.3}, {"Z": 2.0, "N": 900}])
+def test_the_header_of_mungesumstats_does_not_settle_the_effect_allele(more):
+    site = {"SNP": ["rs1"], "CHR": 1, "BP": 5, "A1": "A", "A2": "G"}
+    frame = pl.DataFrame({**site, **more, "BETA": 0.2, "SE": 0.1, "P": float(P)})
+    with pytest.raises(TlprsError, match="effect_allele=A1 or --column effect_allele=A2"):
+        open_statistics(frame)
+    for column, alleles in {"A1": ("A", "G"), "A2": ("G", "A")}.items():
+        assert first_row(read(frame, columns={"effect_allele": column}))[1:3] == alleles
+    assert first_row(read(frame.with_columns(A1FREQ=0.7)))[1:3] == ("A", "G")
+
+
 def test_gwas_ssf_metadata_and_chromosome_25(file, tmp_path):
     path = file("chromosome base_pair_location effect_allele beta standard_error\n25 5 A 1 1")
     samples = "samples:\n- sample_size: 700\n- sample_size: 200\n"

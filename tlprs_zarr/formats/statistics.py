@@ -2,6 +2,7 @@
 
 import math
 import re
+from collections import Counter
 from collections.abc import Collection, Iterator, Mapping
 from typing import Any
 
@@ -22,6 +23,7 @@ from tlprs_zarr.messages import log
 # p stays text, which can hold 1e-400, and is parsed only for the rows that need it.
 _TEXT_ROLES = ("p", "sign", "test", "remark")
 _ADDITIVE = r"(?i)^ADD(-(WGR|CONDTL|LR|LOG|FIRTH|SPA|COX))*$"
+_TESTS_NAMED = 5
 _FAILED = ["TEST_FAIL", "true", "True", "TRUE"]
 _SIZES = ("half_n_effective", "n_effective", "cases", "controls", "n")
 _METAL_DIGITS = {"1": "A", "2": "C", "3": "G", "4": "T"}
@@ -119,14 +121,25 @@ class StatisticsFile:
                 f"{self.name} has correlations but no sample size. Give it with --n, or with "
                 "--cases and --controls."
             )
-        for part in self._parts:
-            yield from map(self._finish, part.batches(select))
+        yield from map(self._finish, self._rows(select))
 
     def survey(self) -> Iterator[pl.DataFrame]:
         """As `batches`, but with `correlation` beside a null `z` where that needs a sample size."""
+        for rows in self._rows(None):
+            yield self._finish(rows).hstack([] if self.has_z else [rows["correlation"]])
+
+    def _rows(self, select: Select | None) -> Iterator[pl.DataFrame]:
+        other_tests: Counter[str | None] = Counter()
         for part in self._parts:
-            for rows in part.batches(None):
-                yield self._finish(rows).hstack([] if self.has_z else [rows["correlation"]])
+            yield from part.batches(select, other_tests)
+        if other_tests:
+            # A mistyped ADD is rarer than any covariate.
+            rarest = sorted(other_tests.items(), key=lambda one: (one[1], str(one[0])))
+            named = [f"'{test or ''}' ({count:,})" for test, count in rarest[:_TESTS_NAMED]]
+            log.info(
+                f"{self.name}: left out {other_tests.total():,} rows of tests other than ADD: "
+                f"{', '.join(named)}{' and others' if rarest[_TESTS_NAMED:] else ''}."
+            )
 
     def _finish(self, rows: pl.DataFrame) -> pl.DataFrame:
         rows = rows.with_columns(n=_sample_size(rows))
@@ -186,12 +199,14 @@ class _Part:
         self._choose_recipes(sample.with_columns(n=_sample_size(sample)))
         self._report_alleles(sample)
 
-    def batches(self, select: Select | None) -> Iterator[pl.DataFrame]:
+    def batches(
+        self, select: Select | None, other_tests: Counter[str | None]
+    ) -> Iterator[pl.DataFrame]:
         types = {name: self._type(role) for role, name in self.columns.items()}
         for rows in read_ahead(self.table.batches(types)):
             if self.recipes[0].needs[-1] == "p":
                 rows = self._with_checked_p(rows)
-            yield self._by_role(rows, select)
+            yield self._by_role(self._additive(rows, other_tests), select)
 
     @staticmethod
     def _type(role: str) -> Any:
@@ -204,11 +219,17 @@ class _Part:
         self.table.numbers(rows, self.columns["p"])
         return rows
 
+    def _additive(self, rows: pl.DataFrame, other_tests: Counter[str | None]) -> pl.DataFrame:
+        """Without the rows of covariates and other models, which are added to `other_tests`."""
+        if "test" not in self.columns:
+            return rows
+        tests = rows.get_column(self.columns["test"])
+        counts = dict(tests.alias("test").value_counts().iter_rows())
+        additive = [test for test in counts if test and re.match(_ADDITIVE, test)]
+        other_tests.update({test: count for test, count in counts.items() if test not in additive})
+        return rows.filter(tests.is_in(additive))
+
     def _by_role(self, rows: pl.DataFrame, select: Select | None = None) -> pl.DataFrame:
-        if "test" in self.columns:  # Covariates and other models have rows of their own.
-            tests = rows.get_column(self.columns["test"])
-            additive = [test for test in tests.unique().drop_nulls() if re.match(_ADDITIVE, test)]
-            rows = rows.filter(tests.is_in(additive))
         if self.layout.name == "GWAS-SSF" and "chrom" in self.columns:
             chrom = rows.get_column(self.columns["chrom"])
             rows = rows.with_columns(chrom.replace("25", "MT")) if (chrom == "25").any() else rows
@@ -231,7 +252,7 @@ class _Part:
         rows = next(self.table.batches(types)).head(1000)
         if "p" in self.columns and not {"se", "z", "t"} & {*self.columns}:
             self._with_checked_p(rows)
-        sample = self._by_role(rows)
+        sample = self._by_role(self._additive(rows, Counter()))
         if sample.is_empty():
             raise TlprsError(
                 f"{self.table.name}: column {self.columns['test']} has no ADD row. Statistics of "

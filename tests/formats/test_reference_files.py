@@ -111,3 +111,8 @@ def test_variant_lists(tmp_path, text):
     )
     listed = read_variant_list(write_table(tmp_path / "list", text))
     assert select_variants(variants, listed).tolist() == [True, False, True]
+
+
+def test_a_markdown_fence_is_no_variant(tmp_path):
+    listed = read_variant_list(write_table(tmp_path / "list", "```text\nrs1\nrs3\n```"))
+    assert listed["id"].to_list() == ["rs1", "rs3"]

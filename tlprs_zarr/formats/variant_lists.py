@@ -51,7 +51,8 @@ def read_variant_list(source: Any) -> pl.DataFrame:
         ]
     if not parts:
         raise table.no_rows()
-    return pl.concat(parts).select(*VARIANT_SCHEMA)
+    is_fence = pl.col("id").str.starts_with("```").fill_null(False)  # Pasted from Markdown.
+    return pl.concat(parts).select(*VARIANT_SCHEMA).filter(~is_fence)
 
 
 def select_variants(variants: pl.DataFrame, listed: pl.DataFrame) -> np.ndarray:

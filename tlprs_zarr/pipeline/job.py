@@ -10,7 +10,7 @@ from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
-from tlprs_zarr import files
+from tlprs_zarr import budget, files
 from tlprs_zarr.errors import TlprsError
 from tlprs_zarr.faults import Fault, FullDisk, as_fault, explained
 from tlprs_zarr.messages import log, verbosity
@@ -259,7 +259,8 @@ def start_job(output: outputs.Output, options: RunOptions) -> Iterator[Job]:
     with verbosity(options.get("quiet", False)), explained():
         job = Job(output, options)
         try:
-            yield job
+            with budget.enforced(job.cluster.require_memory):
+                yield job
         except BaseException as error:
             with suppress(Exception):  # What broke the job may break its clean-up too.
                 job._end(error)

@@ -12,13 +12,13 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 import polars as pl
 
-from tlprs_zarr import files
+from tlprs_zarr import budget, files
 from tlprs_zarr.formats.genotypes.reader import Genotypes
 from tlprs_zarr.stores import base
 from tlprs_zarr.stores.base import Kind, Variable
 from tlprs_zarr.stores.columns import Columns
 from tlprs_zarr.stores.genotype_shards import Grid, ShardedCalls, ShardReader
-from tlprs_zarr.stores.variants import read_variants
+from tlprs_zarr.stores.variants import READING_BYTES, read_variants
 
 if TYPE_CHECKING:
     import xarray as xr
@@ -81,13 +81,15 @@ def open_genotype_store(path: files.Path) -> Genotypes:
     """A store as a cohort. Its variants have two more columns, `copies` and `called`."""
     groups = batch_groups(path)
     url, header = groups[0].url, groups[0].header
+    batches = batch_calls(url, header)
+    rows = batches[0].grid.variants + sum(batch.grid.people for batch in batches)
+    budget.require(READING_BYTES * rows, f"Reading {files.shown(path)}")
     columns = {
         name: sum(group.numbers(f"variant_{name}") for group in groups)
         for name in ("copies", "called")
     }
     if "variant_info" in groups[0].arrays:
         columns["info"] = groups[0].numbers("variant_info")
-    batches = batch_calls(url, header)
     return Genotypes(
         name=files.shown(path),
         variants=read_variants(*groups).hstack(pl.DataFrame(columns, nan_to_null=True)),

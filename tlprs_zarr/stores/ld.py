@@ -15,14 +15,14 @@ import numpy as np
 import polars as pl
 import zarr
 
-from tlprs_zarr import files
+from tlprs_zarr import budget, files
 from tlprs_zarr.formats.panel import Panel
 from tlprs_zarr.kernels import triangles
 from tlprs_zarr.stores import base, zarr_io
 from tlprs_zarr.stores.base import Variable
 from tlprs_zarr.stores.columns import Columns
 from tlprs_zarr.stores.variant_writing import write_block_index, write_variants
-from tlprs_zarr.stores.variants import read_variants
+from tlprs_zarr.stores.variants import READING_BYTES, read_variants
 
 if TYPE_CHECKING:
     import xarray as xr
@@ -140,6 +140,8 @@ class LdStore:
     @classmethod
     def open(cls, url: files.Path) -> "LdStore":
         group = Columns.open(url, KIND)
+        count = group.arrays["variant_id"]["shape"][0]
+        budget.require(READING_BYTES * count, f"Reading {files.shown(url)}")
         header, variants = group.header, read_variants(group)
         return cls(
             files.absolute(url),

@@ -20,6 +20,9 @@ SCHEMA = {
     "block_start": Variable(("blocks",), np.int64, "Index of the block's first variant"),
 }
 
+# Measured: the most that reading a table takes for each variant or person.
+READING_BYTES = 150
+
 
 def split_arrays(variants: pl.DataFrame) -> tuple[dict[str, np.ndarray], dict[str, pl.DataFrame]]:
     """The arrays, apart from the long ones of text; and those."""

@@ -13,7 +13,7 @@ import polars as pl
 import zstandard
 from isal import isal_zlib
 
-from tlprs_zarr import files
+from tlprs_zarr import budget, files
 from tlprs_zarr.errors import TlprsError
 from tlprs_zarr.formats.genotypes import listings, records
 from tlprs_zarr.formats.genotypes.ranges import read_range, read_ranges
@@ -27,6 +27,8 @@ from tlprs_zarr.messages import log
 
 _ZLIB, _ZSTD = 1, 2
 _HEAD_COLUMNS = ["chrom", "id", "other_allele", "effect_allele"]
+# Measured: the most that listing takes for each variant.
+_LISTING_BYTES = 250
 _HEAD_BYTES = 512
 _LONGEST_HEAD = 1 << 27
 _INDEX_QUERY = """
@@ -58,6 +60,8 @@ def open_bgen(path: str, sample: str | None) -> Genotypes:
     size = identity[0]["size"]
     header = _read_header(path, size)
     people = _people(header, sample, name)
+    # A damaged count is left for the listing to report.
+    budget.require(_LISTING_BYTES * min(header.variants, size // 16), f"Reading {name}")
     sites = _read_index(path, size, header) if files.exists(f"{path}.bgi") else None
     if sites is None:
         sites = _read_heads(path, size, header)

@@ -8,6 +8,7 @@ import numpy as np
 import polars as pl
 
 from tlprs_zarr.errors import TlprsError
+from tlprs_zarr.formats.genotypes.listings import require_room
 from tlprs_zarr.formats.genotypes.reader import Genotypes, TileReader
 from tlprs_zarr.formats.genotypes.tiles import read_people
 from tlprs_zarr.formats.variants import chromosome_number
@@ -55,6 +56,7 @@ def combine(parts: Sequence[Genotypes]) -> Genotypes:
     parts = sorted(parts, key=_first_place)
     first = parts[0]
     orders = [_order_of_people(part, first) for part in parts]
+    require_room(sum(len(part.variants) for part in parts), f"{first.name} and the others")
     _refuse_repeats(parts)
     has_dosages = any(part.has_dosages for part in parts)
     is_mixed = has_dosages and not all(part.has_dosages for part in parts)

@@ -4,12 +4,15 @@ import re
 
 import polars as pl
 
+from tlprs_zarr import budget
 from tlprs_zarr.errors import TlprsError
 from tlprs_zarr.formats.variants import VARIANT_SCHEMA, build_named, chromosome_name
 
 # Names of imputation quality, best known first.
 INFO_FIELDS = ("R2", "DR2", "INFO", "INFO_SCORE", "RSQ")
 
+# Measured: what finishing a table takes for each row, beyond the text that has been read.
+_FINISHING_BYTES = 80
 _SEXES = {"1": 1, "M": 1, "MALE": 1, "2": 2, "F": 2, "FEMALE": 2}
 # Of chromosomes 1 to 22, X and Y.
 _LENGTHS = {
@@ -20,6 +23,11 @@ _LENGTHS = {
         138394717 133797422 135086622 133275309 114364328 107043718 101991189 90338345 83257441
         80373285 58617616 64444167 46709983 50818468 156040895 57227415""",
 }
+
+
+def require_room(rows: int, name: str) -> None:
+    """Call as a file's variants or people are read, so that too many are refused in time."""
+    budget.require(_FINISHING_BYTES * rows, f"Reading just {rows:,} rows of {name}")
 
 
 def variant_rows(sites: pl.DataFrame, name: str, *, split: bool = True) -> pl.DataFrame:

@@ -7,7 +7,13 @@ import polars as pl
 
 from tlprs_zarr import files
 from tlprs_zarr.errors import TlprsError
-from tlprs_zarr.formats.genotypes.listings import build_of, info_text, people_table, variant_rows
+from tlprs_zarr.formats.genotypes.listings import (
+    build_of,
+    info_text,
+    people_table,
+    require_room,
+    variant_rows,
+)
 from tlprs_zarr.formats.text import pieces
 
 BIM = ["chrom", "id", "centimorgans", "position", "effect_allele", "other_allele"]
@@ -127,6 +133,7 @@ class _Lines:
                 table = _split_lines(content, columns, self.name, self._lines_read, by_tabs)
                 self._lines_read += content.count(b"\n") - len(table)
             self._lines_read += len(table)
+            require_room(self._lines_read, self.name)
             yield table
 
 

@@ -126,13 +126,14 @@ def _walk(
     The kernel says where to go on from: before the end of its window, if a record's head is cut
     off, or beyond, to skip the genotypes.
     """
-    kept, seen = np.empty(0, np.uint8), 0
+    kept, seen, count = np.empty(0, np.uint8), 0, 0
     for piece in pieces:
         window = np.concatenate([kept, piece]) if len(kept) else piece[max(at - seen, 0) :]
         seen += len(piece)
         starts, *found, onward = walk(records.read_only(window))
         if onward < 0 or len(window) - onward > _LONGEST_HEAD:
             raise TlprsError(f"{source.name} is damaged after byte {at:,}. Copy it again.")
+        listings.require_room(count := count + len(starts), source.name)
         yield starts + at, *found
         kept, at = window[onward:], at + onward
     if at != source.plain_size:

@@ -246,3 +246,27 @@ def test_a_store_in_a_bucket(tmp_path, made):
     files.copy_folder(made, url)
     np.testing.assert_array_equal(all_dosages(open_cohort(url)), CALLS)
     files.remove(url)
+
+
+@pytest.mark.parametrize("kind", ["bed", "vcf", "store"])
+def test_tables_too_large_for_the_bound_are_refused_as_they_are_read(kind, tmp_path, monkeypatch):
+    source = write_cohort(tmp_path / "c", CALLS)
+    if kind == "vcf":
+        source = write_dosage_vcf(tmp_path / "c.vcf", CALLS)
+    elif kind == "store":
+        convert(source, out=(source := tmp_path / "store"))
+    monkeypatch.setattr("tlprs_zarr.pipeline.cluster.Cluster.spare_memory", lambda cluster: 1000)
+    with pytest.raises(TlprsError, match=r"Reading .* Raise --memory"):
+        convert(source, out=tmp_path / "out")
+    assert not (tmp_path / "out").exists()
+
+
+def test_overwriting_spares_other_zarr_in_the_folder(tmp_path):
+    source, out = write_cohort(tmp_path / "c", CALLS), tmp_path / "store"
+    convert(source, out=out)
+    zarr.create_array(out / "ages", data=np.arange(5))
+    zarr.create_group(out / "results").create_array("score", data=np.arange(3))
+    for _ in range(2):
+        convert(source, out=out, overwrite=True)
+    assert zarr.open_array(out / "ages")[:].sum() == 10
+    assert zarr.open_array(out / "results/score")[:].sum() == 3

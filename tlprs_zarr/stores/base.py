@@ -85,6 +85,10 @@ def change_header(url: str, **facts: Any) -> None:
     if facts.items() <= root["attributes"]["tlprs"].items():
         return  # So an unfinished store can be removed from a full disk.
     root["attributes"]["tlprs"] |= json.loads(json.dumps(facts))
+    if facts.get("complete"):
+        listing = root["consolidated_metadata"]
+        own = {name: node for name, node in listing["metadata"].items() if "/" not in name}
+        listing["metadata"] = {name: node for name, node in own.items() if _is_our_array(node)}
     root["attributes"][CHECKSUM] = _checksum(root)
     files.write_bytes(f"{url}/{ROOT}", json.dumps(root, indent=2).encode())
 
@@ -146,10 +150,21 @@ def remove_store(url: str) -> None:
     listed = ((_read_root(url) or {}).get("consolidated_metadata") or {}).get("metadata")
 
     def remove(name: str) -> None:
-        if name in listed if listed else files.exists(f"{url}/{name}/{ROOT}"):
+        if _is_our_array(listed.get(name) if listed else _read_node(f"{url}/{name}")):
             files.remove(f"{url}/{name}")
         elif not listed:  # An array whose first write failed.
             files.remove_if_empty(f"{url}/{name}")
 
     files.at_once(url, remove, files.children(url))
     files.remove_file(f"{url}/{ROOT}")
+
+
+def _read_node(url: str) -> Any:
+    with suppress(ValueError):
+        return json.loads(files.read_if_present(f"{url}/{ROOT}") or b"")
+
+
+def _is_our_array(node: Any) -> bool:
+    """A user may have saved other Zarr in a store's folder."""
+    is_array = isinstance(node, dict) and node.get("node_type") == "array"
+    return is_array and "comment" in node.get("attributes", {}) and "crc32c" in str(node["codecs"])

@@ -14,6 +14,7 @@ from zarr.core.buffer import Buffer, BufferPrototype
 from zarr.storage import FsspecStore, LocalStore, StorePath, WrapperStore
 
 from tlprs_zarr import files
+from tlprs_zarr.faults import happening_at
 from tlprs_zarr.stores import base
 from tlprs_zarr.stores.base import (
     CHECKSUM,
@@ -155,7 +156,7 @@ def write_arrays(
 
 def finish_store(group: zarr.Group, **facts: Any) -> None:
     """Mark a store as complete, with `facts` in its header. This is its last write."""
-    with warnings.catch_warnings():
+    with warnings.catch_warnings(), happening_at(files.shown(url_of(group.store))):
         warnings.filterwarnings("ignore", "Consolidated metadata|Object at .* is not recognized")
         zarr.consolidate_metadata(group.store)
     change_header(url_of(group.store), **{**facts, "complete": True})

@@ -164,3 +164,13 @@ def test_our_weights_read_back_exactly(tmp_path):
     (tmp_path / "cut.tsv").write_text(cut)
     with pytest.raises(TlprsError, match="cut short"):
         read_weights(tmp_path / "cut.tsv")
+
+
+def test_a_score_that_begins_far_down_is_not_lost(file):
+    lines = [
+        "SNP A1 height asthma remark unused",
+        *[f"rs{row} A 1 NA NA NA" for row in range(30_000)],
+    ]
+    weights = read_weights(file("\n".join([*lines, "rs30000 A NA 2.5 checked NA"])))
+    assert weights.score_names == ["height", "asthma"]
+    assert weights.values.sum(axis=0).tolist() == [30_000, 2.5]

@@ -3,11 +3,13 @@
 import re
 from collections.abc import Mapping
 
+import polars as pl
+
 from tlprs_zarr.errors import TlprsError
 from tlprs_zarr.formats import statistics_layouts
 from tlprs_zarr.formats.layouts import VARIANT_NAMES, Layout, Names, Roles, every_name
 from tlprs_zarr.formats.table_head import simplified
-from tlprs_zarr.formats.tables import Table
+from tlprs_zarr.formats.tables import LINE, Table, without_marks
 from tlprs_zarr.formats.variant_columns import content_codes
 
 OPTION = "--weights-column"
@@ -127,14 +129,18 @@ def _score_columns(roles: Roles, found: Mapping[str, str]) -> list[str]:
     if DOSAGES[0] in found:
         return []
     known = KNOWN | statistics_layouts.KNOWN
-    others = [
-        name
+    codes = {
+        name: code
         for name, code in zip(table.header, content_codes(table), strict=True)
         if name not in found.values()
         and (simplified(name) not in known or simplified(name) == "beta1")
         and not _NOT_WEIGHTS.fullmatch(_words(name))
-        and (code in "cnf" or (code == "-" and _WEIGHT_LIKE.fullmatch(simplified(name))))
-    ]
+    }
+    empty = [name for name, code in codes.items() if code == "-" and table.header.count(name) == 1]
+    late = [name for name in empty if _WEIGHT_LIKE.fullmatch(simplified(name))]
+    if empty != late and not (weight or roles.column("odds_ratio")):
+        late += _numbers_further_down(table, [name for name in empty if name not in late])
+    others = [name for name, code in codes.items() if code in "cnf" or name in late]
     alike = [name for name in others if _WEIGHT_LIKE.fullmatch(simplified(name))]
     if not weight:
         return alike if roles.column("odds_ratio") else others
@@ -142,6 +148,19 @@ def _score_columns(roles: Roles, found: Mapping[str, str]) -> list[str]:
     if alike and table.find("beta_se", "se", "standard_error", "p", "p_value", "pval"):
         return alike
     return [name for name in table.header if name == weight or name in alike]
+
+
+def _numbers_further_down(table: Table, names: list[str]) -> list[str]:
+    """Those of some columns that begin empty and then hold numbers, as a sparse score's does."""
+    are_numbers: dict[str, bool] = {}
+    for rows in table.batches(dict.fromkeys(names, pl.String), optional=table.header):
+        for column in rows.drop(LINE).select(without_marks(pl.all())):
+            if column.count():
+                numbers = column.cast(pl.Float64, strict=False).count()
+                are_numbers.setdefault(column.name, 2 * numbers > column.count())
+        if len(are_numbers) == len(names):
+            break
+    return [name for name in names if are_numbers.get(name)]
 
 
 def _words(name: str) -> str:

@@ -16,8 +16,12 @@ class _Cache(FunctionCache):
 
     def load_overload(self, sig: Any, target_context: Any) -> Any:
         rtsys.initialize(target_context)
-        with self._guard_against_spurious_io_errors():
-            return self._load_overload(sig, target_context)
+        # Numba holds its compiler's lock, so no other thread meets this stand-in.
+        target_context.refresh = lambda: None
+        try:
+            return super().load_overload(sig, target_context)
+        finally:
+            del target_context.refresh
 
 
 def _compile(function: Function, nogil: bool = True, **options: Any) -> Function:
@@ -38,7 +42,8 @@ def brief_kernel(function: Function) -> Function:
 
 def summing_kernel(function: Function) -> Function:
     """A kernel whose sums may be reordered, so that they vectorise. NaN keeps its meaning."""
-    return _compile(function, fastmath={"reassoc", "contract", "nsz"})
+    # A call to another would reach one of two differently ordered copies: whichever loaded first.
+    return _compile(function, fastmath={"reassoc", "contract", "nsz"}, forceinline=True)
 
 
 def borrowing_kernel(function: Function) -> Function:

@@ -228,17 +228,6 @@ def test_rows_of_other_tests_are_counted_and_the_rarest_named(file, caplog):
     )
 
 
-@pytest.mark.parametrize("more", [{}, {"FRQ": 0.3}, {"Z": 2.0, "N": 900}])
-def test_the_header_of_mungesumstats_does_not_settle_the_effect_allele(more):
-    site = {"SNP": ["rs1"], "CHR": 1, "BP": 5, "A1": "A", "A2": "G"}
-    frame = pl.DataFrame({**site, **more, "BETA": 0.2, "SE": 0.1, "P": float(P)})
-    with pytest.raises(TlprsError, match="effect_allele=A1 or --column effect_allele=A2"):
-        open_statistics(frame)
-    for column, alleles in {"A1": ("A", "G"), "A2": ("G", "A")}.items():
-        assert first_row(read(frame, columns={"effect_allele": column}))[1:3] == alleles
-    assert first_row(read(frame.with_columns(A1FREQ=0.7)))[1:3] == ("A", "G")
-
-
 def test_gwas_ssf_metadata_and_chromosome_25(file, tmp_path):
     path = file("chromosome base_pair_location effect_allele beta standard_error\n25 5 A 1 1")
     samples = "samples:\n- sample_size: 700\n- sample_size: 200\n"

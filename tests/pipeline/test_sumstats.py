@@ -169,3 +169,25 @@ def test_reference_correlations(reference, tmp_path):
     assert both.sum() == len(rows) == 289
     signs = np.where(rows["effect_allele"] == rows["A1"], 1, -1)
     np.testing.assert_allclose(signs * rows["r"].to_numpy(), rows["cor"], atol=1e-10)
+
+
+def test_a_file_that_may_be_from_mungesumstats_must_name_its_effect_allele(panel, truth):
+    def munged(is_common):
+        """With A2 counted, and A1 the common allele where `is_common`."""
+        swapped = (CALLS.mean(axis=1) > 1) == is_common
+        rows = regressions(swap(VARIANTS, swapped), np.where(swapped[:, None], 2 - CALLS, CALLS))
+        names = {"id": "SNP", "chrom": "CHR", "position": "BP", "other_allele": "A1"}
+        return rows.select(*names, "effect_allele", "beta", "se", "p", "n").rename(
+            names | {"effect_allele": "A2"}
+        )
+
+    def agreement(rows, **options):
+        found = open_gwas(rows, **options).align(panel).correlation
+        return np.corrcoef(np.nan_to_num(found), truth)[0, 1]
+
+    like_a_genome, like_a_study = (munged(np.arange(COUNT) % step > 0) for step in (4, 2))
+    with pytest.raises(TlprsError, match="effect_allele=A1 or --column effect_allele=A2"):
+        agreement(like_a_genome)
+    assert agreement(like_a_genome, columns={"effect_allele": "A2"}) > 0.9
+    assert agreement(like_a_genome, columns={"effect_allele": "A1"}) < -0.9
+    assert agreement(like_a_study.with_columns(-pl.col("beta"))) > 0.9

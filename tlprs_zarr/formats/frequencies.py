@@ -39,6 +39,20 @@ def check_frequencies(own: np.ndarray, theirs: np.ndarray, name: str, panel: str
     return agreement
 
 
+def refuse_reference_alleles(theirs: np.ndarray, name: str) -> None:
+    """Stop if a file's A1, of these frequencies in the panel, may be the genome's reference allele.
+
+    That allele is the common one of about three variants in four.
+    """
+    common = np.mean(theirs > 0.5)
+    if common > max(0.58, 0.5 + 2 / np.sqrt(len(theirs))):
+        raise TlprsError(
+            f"{name} may come from MungeSumstats, whose effect allele is A2: it has that program's "
+            f"header, no frequency that could tell, and A1 is the common allele of {common:.0%} of "
+            "its variants. Add --column effect_allele=A1 or --column effect_allele=A2."
+        )
+
+
 def contradict_strand(own: np.ndarray, theirs: np.ndarray) -> bool:
     """Whether many A/T and C/G SNPs have the other allele's frequency.
 

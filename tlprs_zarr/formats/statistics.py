@@ -14,6 +14,7 @@ from tlprs_zarr.formats.statistics_facts import stated_facts
 from tlprs_zarr.formats.statistics_layouts import EFFECTS, KNOWN, choose_columns
 from tlprs_zarr.formats.statistics_views import unpacked
 from tlprs_zarr.formats.statistics_z import recipes_for, z_scores
+from tlprs_zarr.formats.table_head import simplified
 from tlprs_zarr.formats.tables import Table, open_tables
 from tlprs_zarr.formats.text import read_ahead
 from tlprs_zarr.formats.variant_columns import Select, by_role, proportion, role_type
@@ -83,6 +84,8 @@ class StatisticsFile:
         Whether z is the signed normal quantile of p, and not a Wald or t statistic.
     has_z
         False for correlations with no sample size.
+    may_count_a2
+        Whether A1 was taken by custom alone, under the header that MungeSumstats writes for A2.
     z_source
         The headers that z is worked out from, in rows that have them.
     """
@@ -102,6 +105,12 @@ class StatisticsFile:
         self.name = first.table.name + (f" and {len(parts) - 1} more" if parts[1:] else "")
         self.format, self.columns = first.layout.name, first.columns
         self.build = first.build
+        header = [simplified(name) for name in first.table.header]
+        self.may_count_a2 = (
+            header[:5] == ["snp", "chr", "bp", "a1", "a2"]
+            and self.columns["effect_allele"] == first.table.header[3]
+            and not {"effect_allele", "other_allele"} & {*settings["columns"]}
+        )
         self.identity = [*(part.table.identity for part in parts), settings]
         self.z_from_p = self._recipes[0].from_p
         has_size = any(part.sizes or {*_SIZES} & {*part.columns} for part in parts)

@@ -73,7 +73,6 @@ _HARMONISED = {
 }
 _HTP = {"test": "model", "ci_lower": "lci_effect", "ci_upper": "uci_effect"}
 _MUNGED = "lp|imputation(snp|a1|a2|beta|se|zscore.*)|flipped|convert(ns|multirs)"
-_NOT_A1 = {"effect_allele": VARIANT_NAMES["effect_allele"].replace(" a1 ", " ")}
 
 # The first that fits is taken.
 LAYOUTS = (
@@ -143,13 +142,11 @@ LAYOUTS = (
     Layout(
         "MungeSumstats", f"^snp,chr,bp,a1,a2,(?!(.*,)?z(,|$)) {_MUNGED}", {"effect_allele": "a2"}
     ),
-    Layout("MungeSumstats", f"a1 a2 {_MUNGED}", _NOT_A1),
+    Layout("MungeSumstats", f"a1 a2 {_MUNGED}", {"effect_allele": "effect_allele ea"}),
     Layout("GCTA fastGWA", "a1 a2 af1"),
     Layout("GCTA", "snp refa freq b se", {"effect_allele": "refa"}),
     Layout("GCTA", "snp a1 a2 freq b se"),
     Layout("LDAK", "predictor direction stat", {"chisq": "stat"}),
-    # MungeSumstats always writes these, in this order, but so do studies that count A1.
-    Layout("table of statistics", "^snp,chr,bp,a1,a2, p", _NOT_A1),
     Layout("LDSC", "snp a1 a2 z n"),
     Layout("PRS-CS", "^snp,a1,a2,(beta|or),(p|se)$"),
     Layout("TL-PRS or PTL-PRS", "^snp,(chr,)?a1,(beta,p,n|beta,n,p|cor,n|n,cor)$"),

@@ -123,6 +123,10 @@ def _match_file(
     )
     report = overlap.describe(found)
     warnings = overlap.check_statistics_overlap(found, report)
+    if file.may_count_a2 and found.frequency_agreement is None:
+        rows = found.matched
+        theirs = np.abs(rows["swapped"].to_numpy() - panel.frequency[rows["index"].to_numpy()])
+        frequencies.refuse_reference_alleles(theirs, file.name)
     z, n, frequency = _over_panel(found)
     fate = _screen(found, n, frequency, panel)
     found.fate[found.matched["row"].to_numpy()] = fate[found.matched["index"].to_numpy()]

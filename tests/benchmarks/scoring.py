@@ -118,7 +118,9 @@ def calls(folder, arguments, start_up):
     people, variants = 200_000, int(100_000 * arguments.scale)
     bed, store = big_cohorts.write_bed(folder / "cohort", people, variants), folder / "store"
     size = bed.with_suffix(".bed").stat().st_size
+    cache([bed.with_suffix(".bed")])
     ours = tlprs("convert", bed, out=store).seconds
+    cache([bed.with_suffix(".bed")])
     os.sync()
     theirs = plink2("--bfile", bed, "--make-pgen", "--out", folder / "pgen").seconds
     (folder / "pgen.pgen").unlink()
@@ -172,8 +174,10 @@ def bounded(folder, people, variants, scores):
     """A table row for converting and scoring within 2 GB, and the two times."""
     bed, path = big_cohorts.write_bed(folder / "cohort", people, variants), folder / "w.weights"
     big_cohorts.write_scores(path, big_cohorts.variant_table(variants), scores)
+    cache([bed.with_suffix(".bed")])
     usages = [tlprs("convert", bed, "--memory", "2GB", out=folder / "store")]
     bed.with_suffix(".bed").unlink()
+    cache((folder / "store").rglob("*"))
     usages.append(score(folder / "store", path, "--memory", "2GB"))
     shutil.rmtree(folder / "store")
     cells = [f"{usage.seconds:.1f} s, {usage.peak_gb:.2f} GB" for usage in usages]

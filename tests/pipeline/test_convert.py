@@ -1,4 +1,6 @@
+import os
 import shutil
+from collections import deque
 
 import numpy as np
 import polars as pl
@@ -13,7 +15,7 @@ from tlprs_zarr.formats.variants import reverse
 from tlprs_zarr.kernels.genotypes import unpack
 from tlprs_zarr.pipeline import packing
 from tlprs_zarr.pipeline.cohorts import open_cohort
-from tlprs_zarr.stores import genotype_shards
+from tlprs_zarr.stores import genotype_shards, page_cache
 
 pytestmark = pytest.mark.usefixtures("client")
 CALLS = random_calls(700, 150)
@@ -270,3 +272,13 @@ def test_overwriting_spares_other_zarr_in_the_folder(tmp_path):
         convert(source, out=out, overwrite=True)
     assert zarr.open_array(out / "ages")[:].sum() == 10
     assert zarr.open_array(out / "results/score")[:].sum() == 3
+
+
+@pytest.mark.skipif(not hasattr(os, "posix_fadvise"), reason="the system takes no advice on files")
+@pytest.mark.parametrize(("share", "is_released"), [(0.25, False), (0, True)])
+def test_only_a_large_store_leaves_the_page_cache(tmp_path, monkeypatch, share, is_released):
+    monkeypatch.setattr(page_cache, "_LARGE_SHARE", share)
+    monkeypatch.setattr(page_cache, "_recent", recent := deque(["removed since"]))
+    dataset = convert(write_cohort(tmp_path / "c", CALLS), out=tmp_path / "store")
+    np.testing.assert_array_equal(dataset["call_dosage"], CALLS)
+    assert (len(recent) > 1) == is_released

@@ -21,6 +21,7 @@ from tlprs_zarr.formats.genotypes.ranges import read_ranges
 from tlprs_zarr.kernels.checksums import are_intact
 from tlprs_zarr.kernels.genotypes import Rows, empty_tile
 from tlprs_zarr.kernels.runs import copy_runs
+from tlprs_zarr.stores import page_cache
 from tlprs_zarr.stores.base import damaged
 
 _CHUNK_PEOPLE = 16384
@@ -97,10 +98,14 @@ class ShardedCalls:
     def write(self, tile: np.ndarray, shard: int, first_person: int, compress_every: int) -> None:
         """Write the shards that a tile covers, compressing every so many chunks (or 0) at least."""
         content, width = tile.view(np.uint8), self.grid.width
+        size = self.grid.variants * row_bytes(self.grid.people, self.grid.has_dosages)
+        is_too_large = page_cache.is_too_large(self.url, size)
         for number, offset in enumerate(range(0, content.shape[1], width)):
             encoded = _encode(content[:, offset : offset + width], self.grid, compress_every)
             key = self._key(shard, first_person // self.grid.chunk_people + number)
             files.write_bytes(f"{self.url}/{key}", encoded.data)
+            if is_too_large:
+                page_cache.release(f"{self.url}/{key}")
 
     def read_into(
         self, tile: np.ndarray, place: int, rows: np.ndarray, start: int, stop: int

@@ -170,16 +170,22 @@ def dosages(folder, arguments, start_up):
     print_table(["Scores", "plink2 on PGEN", "From the store", "From PGEN", "Floor"], rows)
 
 
-def bounded(folder, people, variants, scores):
-    """A table row for converting and scoring within 2 GB, and the two times."""
+def bounded(folder, people, variants, scores, rounds=1):
+    """A table row for converting and scoring within 2 GB, and the two times: the rounds' median."""
     bed, path = big_cohorts.write_bed(folder / "cohort", people, variants), folder / "w.weights"
     big_cohorts.write_scores(path, big_cohorts.variant_table(variants), scores)
-    cache([bed.with_suffix(".bed")])
-    usages = [tlprs("convert", bed, "--memory", "2GB", out=folder / "store")]
+    store, converts, scorings = folder / "store", [], []
+    for _ in range(rounds):
+        shutil.rmtree(store, ignore_errors=True)
+        os.sync()
+        cache([bed.with_suffix(".bed")] * THREADS)
+        converts.append(tlprs("convert", bed, "--memory", "2GB", out=store))
     bed.with_suffix(".bed").unlink()
-    cache((folder / "store").rglob("*"))
-    usages.append(score(folder / "store", path, "--memory", "2GB"))
-    shutil.rmtree(folder / "store")
+    for _ in range(rounds):
+        cached_read_seconds(store)
+        scorings.append(score(store, path, "--memory", "2GB"))
+    shutil.rmtree(store)
+    usages = [sorted(own, key=lambda one: one.seconds)[rounds // 2] for own in (converts, scorings)]
     cells = [f"{usage.seconds:.1f} s, {usage.peak_gb:.2f} GB" for usage in usages]
     return [f"{people:,}", f"{variants:,}", f"{scores:,}", *cells], np.array(
         [one.seconds for one in usages]
@@ -195,7 +201,7 @@ def memory(folder, arguments, start_up):
 def scaling(folder, arguments, start_up):
     variants = int(20_000 * arguments.scale)
     shapes = [(200_000, variants), (2_000_000, variants), (200_000, 10 * variants)]
-    rows, times = zip(*(bounded(folder, *shape, 1) for shape in shapes), strict=True)
+    rows, times = zip(*(bounded(folder, *shape, 1, 3) for shape in shapes), strict=True)
     ratios = [", ".join(f"{ratio:.1f}" for ratio in one / times[0]) for one in times]
     print("Ten times the people or the variants, with `--memory 2GB`\n")
     header = ["People", "Variants", "Scores", "`convert`", "`score`", "Times the first row"]

@@ -19,7 +19,7 @@ _WORK_BYTES_PER_LANE = 80_000
 _TASK_PEOPLE, _FEWEST_PEOPLE = 1 << 15, 1 << 10
 # Totals this small are cheaper than a separate pass to count alleles.
 _SMALL_TOTALS = 1 << 25
-# A task costs as much as ten million calls, and holds up the others of its process.
+# Dask's work for each task holds the GIL, and so holds up the other tasks of its process.
 _LEAST_TASK_CALLS, _MOST_TASK_CALLS = 1 << 28, 1 << 35
 # So many that little time is lost while the last one runs alone.
 _TASKS_PER_THREAD = 8

@@ -11,7 +11,6 @@ from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass
 from itertools import pairwise, product
 
-import google_crc32c
 import numpy as np
 import zstandard
 
@@ -23,6 +22,7 @@ from tlprs_zarr.kernels.genotypes import Rows, empty_tile
 from tlprs_zarr.kernels.runs import copy_runs
 from tlprs_zarr.stores import page_cache
 from tlprs_zarr.stores.base import damaged
+from tlprs_zarr.stores.columns import checksum
 
 _CHUNK_PEOPLE = 16384
 _LEAST_CHUNK_BYTES = 1 << 14
@@ -248,5 +248,5 @@ def _seal(shard: np.ndarray, start: int, content: np.ndarray) -> int:
     """Place bytes and their checksum, and return where they end."""
     stop = start + len(content)
     shard[start:stop] = content
-    struct.pack_into("<I", shard.data, stop, google_crc32c.value(content))
+    shard.data[stop : stop + 4] = checksum(content.data)
     return stop + 4
